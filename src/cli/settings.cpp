@@ -1,0 +1,52 @@
+#include "cli/settings.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <stdexcept>
+#include <string_view>
+
+#include "cli/library.h"
+
+namespace softhca::cli {
+namespace {
+
+std::string inherited(const char* name, const char* otherwise = "") {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : otherwise;
+}
+
+Variable choose(const char* name, const std::optional<std::string>& option, const char* otherwise) {
+  return {name, option.value_or(inherited(name, otherwise))};
+}
+
+// GCC's AddressSanitizer refuses to start behind any preloaded library unless it is told not to look.
+std::string asan_options() {
+  constexpr std::string_view kOption = "verify_asan_link_order=0";
+  std::string options = inherited("ASAN_OPTIONS");
+  if (options.ends_with(kOption)) return options;
+  return fmt::format("{}{}{}", options, options.empty() ? "" : ":", kOption);
+}
+
+}  // namespace
+
+std::vector<Variable> variables_for(const Settings& settings) {
+  const Variable fabric = choose("SOFTHCA_FABRIC", settings.fabric, "default");
+  const Variable node = choose("SOFTHCA_NODE", settings.node, "default");
+  const Variable adopt = choose("SOFTHCA_ADOPT", settings.adopt, "auto");
+  if (adopt.value != "auto" && adopt.value != "always" && adopt.value != "never") {
+    throw std::runtime_error(fmt::format("{} must be auto, always or never, not {:?}",
+                                         settings.adopt ? "--adopt" : adopt.name, adopt.value));
+  }
+
+  std::vector<Variable> variables = {
+      {"LD_PRELOAD", with_library(inherited("LD_PRELOAD"), find_library())},
+      {"ASAN_OPTIONS", asan_options()},
+      fabric,
+      node,
+      adopt,
+  };
+  return variables;
+}
+
+}  // namespace softhca::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace softhca::cli {
+
+// The options that `run` and `env` share. One that is absent keeps the value inherited from the environment.
+struct Settings {
+  std::optional<std::string> fabric;
+  std::optional<std::string> node;
+  std::optional<std::string> adopt;
+};
+
+struct Variable {
+  std::string name;
+  std::string value;
+};
+
+// What to set so that a program is served with `settings`. Throws if the library would refuse them.
+std::vector<Variable> variables_for(const Settings& settings);
+
+}  // namespace softhca::cli
