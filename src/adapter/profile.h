@@ -1,0 +1,277 @@
+// One adapter model as data. docs/profiles.md lists the keys; docs/adapters.md gives the rules they select.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+#include <type_traits>
+
+namespace softhca::adapter {
+
+// Always ends in a NUL, so data() is a C string.
+using Text = std::array<char, 64>;
+
+// A set of small enumerators: bit n stands for the enumerator of value n.
+struct EnumSet {
+  uint32_t bits = 0;
+
+  [[nodiscard]] constexpr bool has(uint32_t value) const { return value < 32 && ((bits >> value) & 1U) != 0; }
+};
+
+enum class Transport : uint8_t { kInfiniBand, kIwarp };
+enum class LinkLayer : uint8_t { kInfiniBand, kEthernet };
+
+struct Identity {
+  Text name{};  // of the first device; ResolvedAdapter::device_name is the name of each
+  Text fw_ver{};
+  Transport transport{};
+  uint32_t vendor_id = 0;       // what the device reports: neutral, or clients would call the vendor's own library
+  uint32_t real_vendor_id = 0;  // for information only
+  uint32_t vendor_part_id = 0;
+  uint32_t hw_ver = 0;
+};
+
+// As in ibv_device_attr; each 32-bit one fits an int. Capabilities are the real adapter's: the device masks those that
+// it lacks.
+struct Limits {
+  uint32_t device_cap_flags = 0;
+  uint64_t max_mr_size = 0;
+  uint64_t page_size_cap = 0;
+  uint32_t max_qp = 0;
+  uint32_t max_qp_wr = 0;
+  uint32_t max_sge = 0;
+  uint32_t max_sge_rd = 0;
+  uint32_t max_cq = 0;
+  uint32_t max_cqe = 0;
+  uint32_t max_mr = 0;  // advertised; region_capacity() in registration.h is what a program gets
+  uint32_t max_pd = 0;
+  uint32_t max_qp_rd_atom = 0;
+  uint32_t max_qp_init_rd_atom = 0;
+  uint32_t max_res_rd_atom = 0;
+  ibv_atomic_cap atomic_cap{};
+  uint32_t max_ah = 0;   // 0: no address handles
+  uint32_t max_srq = 0;  // 0: no SRQs
+  uint32_t max_srq_wr = 0;
+  uint32_t max_srq_sge = 0;
+  uint32_t max_mcast_grp = 0;
+  uint32_t max_pkeys = 0;
+  uint32_t local_ca_ack_delay = 0;
+  uint32_t num_comp_vectors = 0;
+};
+
+// gid_table() in identity.h applies the rule.
+enum class GidRule : uint8_t {
+  kPortGuids,  // the subnet prefix with the port's GUID, then with alias GUIDs
+  kRoceV2,     // link-local, then IPv4
+  kRoceV1V2,   // link-local, then IPv4, each as v1 and then as v2
+  kMac,        // iWARP: the MAC address, padded with zeroes
+};
+
+// Every port is alike. A port has a LID exactly if its link layer is InfiniBand.
+struct Ports {
+  uint32_t count = 0;
+  LinkLayer link_layer{};
+  ibv_mtu max_mtu{};
+  ibv_mtu active_mtu{};
+  uint32_t max_msg_sz = 0;
+  uint32_t port_cap_flags = 0;
+  uint32_t active_width = 0;  // encoded as in ibv_port_attr, like the next two
+  uint32_t active_speed = 0;
+  uint32_t max_vl_num = 0;
+  uint32_t pkey_tbl_len = 0;
+  uint32_t gid_tbl_len = 0;
+  GidRule gid_rule{};
+  uint32_t alias_guids = 0;   // kPortGuids: entries populated after the first
+  bool requires_grh = false;  // an address handle or path without is_global gives EINVAL
+};
+
+struct Features {
+  EnumSet qp_types;             // of ibv_qp_type; size_qp() enforces it
+  EnumSet opcodes;              // of ibv_wr_opcode; any other is PostFault::kOpcode
+  bool extended_cq = false;     // ibv_create_cq_ex
+  bool extended_qp = false;     // ibv_create_qp_ex with send_ops_flags, and so ibv_wr_*
+  bool timestamps = false;      // completion timestamps
+  bool thread_domains = false;  // thread and parent domains
+  int32_t query_qp_error = 0;   // if not 0, ibv_query_qp returns this and does nothing
+  int32_t out_of_pds_error = 0;
+};
+
+enum class Rounding : uint8_t { kExact, kPowerOfTwo };
+
+enum class ResizeRule : uint8_t {
+  kUnsupported,
+  kFitsGrant,    // refused if the unpolled completions exceed the new, rounded size
+  kFitsRequest,  // refused if they exceed the raw request
+};
+
+// What happens when a completion finds cq->cqe unpolled ones ahead of it.
+enum class Overrun : uint8_t {
+  kCqError,      // IBV_EVENT_CQ_ERR; the CQ takes no more; a QP that needs it goes to ERR with IBV_EVENT_QP_FATAL
+  kDeviceFatal,  // IBV_EVENT_DEVICE_FATAL in every context; the adapter is dead until all have closed it
+  kDrop,         // the new completion is lost, with an IBV_EVENT_CQ_ERR each time; a lost receive moves its QP to ERR
+  kOverwrite,    // unread completions are lost, with no event
+};
+
+struct CqRules {
+  Rounding rounding{};
+  uint32_t held_back = 0;  // ring entries that are never the program's
+  uint32_t padding = 0;    // added before rounding, and reported
+  uint32_t entry_bytes = 0;
+  bool range_checked = false;   // against 1 and max_cqe
+  uint32_t library_max = 0;     // if not 0, a larger request is refused with errno unset
+  uint64_t max_ring_bytes = 0;  // if not 0, a larger ring gives ENOMEM
+  ResizeRule resize{};
+  bool resize_marker = false;  // the held-back entry ends the old ring during a resize
+  Overrun overrun{};
+  bool can_ignore_overrun = false;  // IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN is accepted, and selects kOverwrite
+};
+
+enum class QpRule : uint8_t {
+  kExact,        // what was asked for
+  kSlots,        // slots of a power of two bytes, whose slack is granted
+  kReadAhead,    // the same, with inline data cut in pieces and spare slots for the adapter to read ahead into
+  kBlocks,       // WQEs of whole 64-byte blocks in a ring of a power of two bytes
+  kFixedSlots,   // one slot size; SGEs are checked only when posting
+  kHiddenSlack,  // depths are echoed, though the rings hold more
+};
+
+struct QpRules {
+  QpRule rule{};
+  Rounding depth_rounding{};  // kSlots
+  uint32_t max_inline_data = 0;
+  uint32_t send_descriptor_bytes = 0;
+  uint32_t recv_descriptor_bytes = 0;
+  uint32_t read_ahead_bytes = 0;  // kReadAhead
+  uint32_t library_max_wr = 0;    // if not 0, a deeper QP or SRQ is refused with errno unset
+  uint32_t library_max_sge = 0;   // likewise
+};
+
+enum class SrqRule : uint8_t {
+  kExact,
+  kRoundDepth,  // a ring of a power of two entries, with one held back
+  kRoundBoth,   // the same, and the slack of a slot of a power of two bytes is granted as SGEs
+  kHiddenSlack,
+};
+
+// Why a work request may be refused.
+enum class PostFault : uint8_t {
+  kState,   // a send before RTS, or a receive in RESET
+  kFull,    // no free slot
+  kSges,    // more than the grant; or, in a READ, more than max_sge_rd
+  kInline,  // more bytes than the grant
+  kOpcode,  // not in Features::opcodes, or not for this type of QP
+};
+inline constexpr size_t kPostFaults = 5;
+
+constexpr uint32_t fault_bit(PostFault fault) { return 1U << static_cast<uint32_t>(fault); }
+
+struct PostErrors {
+  // What the post returns, by PostFault. 0 means that the driver does not look: the request is queued.
+  std::array<int32_t, kPostFaults> codes{};
+  std::array<PostFault, kPostFaults> order{PostFault::kState, PostFault::kFull, PostFault::kSges, PostFault::kInline,
+                                           PostFault::kOpcode};
+
+  [[nodiscard]] constexpr int code(PostFault fault) const { return codes[static_cast<size_t>(fault)]; }
+
+  // What posting returns for a request with these faults (fault_bit, or-ed); 0 if the driver notices none of them.
+  [[nodiscard]] constexpr int first(uint32_t faults) const {
+    for (const PostFault fault : order) {
+      if ((faults & fault_bit(fault)) != 0 && code(fault) != 0) return code(fault);
+    }
+    return 0;
+  }
+};
+
+enum class SlotRelease : uint8_t {
+  kOnPoll,    // when its completion, or a later one of that queue, is polled
+  kOnFinish,  // when the request finishes, signalled or not, polled or not
+};
+
+struct PostRules {
+  PostErrors send;
+  PostErrors recv;
+  PostErrors srq;
+  SlotRelease slot_release{};
+  int32_t in_error_state = 0;  // if not 0, a post to a QP in ERR returns this instead of being flushed
+  // *bad_wr is left unwritten if the send queue is full on entry, and for in_error_state.
+  bool early_refusal_skips_bad_wr = false;
+  bool clears_bad_wr = false;  // ibv_post_send sets *bad_wr to NULL on entry
+};
+
+enum class TableRule : uint8_t { kNone, kPbl, kMtt };
+
+struct Span {
+  uint32_t from = 0;
+  uint32_t to = 0;  // excluded
+};
+
+// registration.h turns these into table shapes and costs.
+struct MemoryRules {
+  TableRule table{};
+  uint64_t pbl_bytes = 0;
+  Span pbl_busy;             // granules that others hold from the start
+  uint32_t log_num_mtt = 0;  // 0: sized from the host's RAM
+  uint32_t log_mtts_per_seg = 0;
+  uint32_t mtt_reserved = 0;     // entries that firmware holds
+  bool mtt_large_pages = false;  // an entry can stand for a huge page
+  uint64_t host_ram = 0;         // 0: this machine's
+  uint32_t reserved_keys = 0;    // counted in max_mr but never given out
+  uint32_t mr_length_bits = 0;   // a region's length is cut to so many bits; see kept_length()
+  bool mr_size_checked = false;  // a region above max_mr_size gives EINVAL
+  uint64_t recv_pool_bytes = 0;  // if not 0, adapter memory that receive rings draw on
+  bool rings_locked = false;     // CQ, QP and SRQ rings count against the locked-memory limit
+  bool rings_use_table = false;  // each also takes ring_cost() entries of the MTT
+  bool rings_use_keys = false;   // each is also a hidden region, which counts against max_mr
+};
+
+// Where iWARP departs from InfiniBand.
+struct ProtocolRules {
+  bool read_sink_needs_remote_write = false;
+  bool connects_by_cm_only = false;  // a move to RTR by ibv_modify_qp is ignored
+  bool initiator_sends_first = false;
+  bool missing_receive_is_fatal = false;  // IBV_EVENT_QP_FATAL and termination, instead of RNR retries
+  bool completes_before_ack = false;      // a SEND or WRITE completion proves only that the buffer is reusable
+  bool bad_rkey_terminates = false;       // IBV_EVENT_QP_REQ_ERR at both ends, instead of IBV_WC_REM_ACCESS_ERR
+  ibv_wc_status bad_lkey_status{};
+  ibv_wc_status local_bounds_status{};
+};
+
+enum class DoorbellModel : uint8_t {
+  kNone,            // plain doorbells, no lock
+  kSharedRegister,  // one BlueFlame register per context, locked only for a BlueFlame copy
+  kRegisterPool,    // dedicated and shared registers, governed by the MLX5_* variables
+};
+enum class UarMode : uint8_t { kStatic, kDynamic };
+
+struct DoorbellRules {
+  DoorbellModel model{};
+  UarMode uar_mode{};
+  uint32_t blueflame_bytes = 0;  // of one register, which is two buffers
+};
+
+struct Strictness {
+  bool distinct_keys = false;         // lkey differs from rkey, and neither works as the other
+  bool rubbish_in_undefined = false;  // fields that the standard leaves undefined hold rubbish
+};
+
+struct Profile {
+  Text model{};  // the built-in profile that this one is, or extends
+  Identity identity;
+  Limits limits;
+  Ports ports;
+  Features features;
+  CqRules cq;
+  QpRules qp;
+  SrqRule srq{};
+  PostRules post;
+  MemoryRules memory;
+  ProtocolRules protocol;
+  DoorbellRules doorbells;
+  Strictness strict;
+};
+
+// It holds no pointers, so all or part of it can be copied into a shared segment.
+static_assert(std::is_trivially_copyable_v<Profile>);
+
+}  // namespace softhca::adapter
