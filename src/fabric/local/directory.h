@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "os/fd.h"
+
+namespace softhca::fabric {
+
+// Throws os::SetupError unless `name` may name a fabric or a node. `what` is the word for it in the message.
+void check_name(std::string_view what, std::string_view name);
+
+// SOFTHCA_RUNTIME_DIR, or /tmp/softhca-UID. It does not follow TMPDIR or XDG_RUNTIME_DIR, which differ between one
+// user's terminals.
+std::string runtime_directory();
+
+// Where the processes of one fabric meet: a directory in the runtime directory. Both belong to this user alone.
+// Every failure is an os::SetupError that names the path and the cure.
+class Directory {
+ public:
+  // Creates the runtime directory if need be, and checks it, and the fabric's own if that exists.
+  explicit Directory(std::string_view fabric);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string file(std::string_view name) const { return path_ + '/' + std::string(name); }
+
+  // Held while joining or leaving, so that no fabric is cleared away between a newcomer's look and its claim.
+  class Gate {
+   public:
+    explicit Gate(const Directory& directory);
+    Gate(const Gate&) = delete;
+    Gate& operator=(const Gate&) = delete;
+    ~Gate();
+
+   private:
+    os::Fd root_;
+  };
+
+  // Removes each fabric of this user that has no member. A member holds a shared lock on the fabric's registry.
+  void clear_unused(const Gate& held) const;
+  void create(const Gate& held) const;
+
+  static constexpr std::string_view kRegistry = "registry";
+  static constexpr std::string_view kSocketPrefix = "process-";
+  static constexpr std::string_view kAdapterPrefix = "adapter-";
+
+ private:
+  std::string root_;
+  std::string path_;
+};
+
+}  // namespace softhca::fabric

@@ -1,0 +1,80 @@
+#include "os/arena.h"
+
+#include <cstring>
+#include <string>
+
+#include "os/file.h"
+
+namespace softhca::os {
+
+Block::Block(Arena& arena, size_t size)
+    : arena_(&arena), offset_(arena.allocate(round_up(size, kCacheLine))), size_(round_up(size, kCacheLine)) {}
+
+Block::~Block() {
+  if (arena_ == nullptr) return;
+  try {
+    arena_->release(offset_, size_);
+  } catch (const std::exception&) {
+    // Without memory to record the gap, these bytes stay out of use.
+  }
+}
+
+Offset Arena::allocate(size_t size) {
+  const std::lock_guard lock(mutex_);
+  while (gaps_by_size_.empty() || gaps_by_size_.rbegin()->first < size) grow();
+  const Offset offset = gaps_by_size_.lower_bound({size, 0})->second;
+  const size_t gap = take_gap(offset);
+  if (gap > size) add_gap(offset + size, gap - size);
+  return offset;
+}
+
+void Arena::release(Offset offset, size_t size) {
+  zero(offset, size);
+  const std::lock_guard lock(mutex_);
+  const unsigned chunk = Segment::chunk_of(offset);
+  if (offset + size < Segment::chunk_end(chunk) && gaps_.contains(offset + size)) size += take_gap(offset + size);
+  if (auto before = gaps_.lower_bound(offset); offset > Segment::chunk_begin(chunk) && before != gaps_.begin()) {
+    --before;
+    if (before->first + before->second == offset) {
+      offset = before->first;
+      size += take_gap(offset);
+    }
+  }
+  add_gap(offset, size);
+}
+
+void Arena::grow() {
+  require(chunks_ < Segment::kChunks, ENOMEM);
+  const Offset begin = Segment::chunk_begin(chunks_);
+  const Offset end = Segment::chunk_end(chunks_);
+  if (!resize_file(segment_.fd(), end)) {
+    require(errno == EFBIG, ENOMEM);
+    throw SetupError(ENOMEM, "queues are kept in a memory file, which must grow to " + std::to_string(end >> 20) +
+                                 " MiB; raise the file size limit (ulimit -f)");
+  }
+  add_gap(begin, end - begin);
+  ++chunks_;
+}
+
+void Arena::zero(Offset offset, size_t size) {
+  // A hole costs a system call, but gives the memory back and touches nothing.
+  constexpr size_t kWorthAHole = 64 << 10;
+  if (size >= kWorthAHole) {
+    punch_hole(segment_.fd(), offset, size);
+  } else {
+    std::memset(&segment_.at<std::byte>(offset, size), 0, size);
+  }
+}
+
+void Arena::add_gap(Offset offset, size_t size) {
+  gaps_.emplace(offset, size);
+  gaps_by_size_.emplace(size, offset);
+}
+
+size_t Arena::take_gap(Offset offset) {
+  const size_t size = gaps_.extract(offset).mapped();
+  gaps_by_size_.erase({size, offset});
+  return size;
+}
+
+}  // namespace softhca::os

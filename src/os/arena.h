@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "os/segment.h"
+
+namespace softhca::os {
+
+class Arena;
+
+// Zeroed, cache-aligned bytes of a segment, which go back to the arena with this object.
+class Block {
+ public:
+  Block() = default;
+  Block(Arena& arena, size_t size);
+  Block(Block&& other) noexcept { *this = std::move(other); }
+  Block& operator=(Block&& other) noexcept {
+    std::swap(arena_, other.arena_);
+    std::swap(offset_, other.offset_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Block();
+
+  [[nodiscard]] Offset offset() const { return offset_; }
+  template <class T>
+  [[nodiscard]] T& as() const;
+
+ private:
+  Arena* arena_ = nullptr;
+  Offset offset_ = 0;
+  size_t size_ = 0;
+};
+
+// Hands out a segment's bytes, and grows it. Only the owner allocates, so the bookkeeping is private.
+// The first block is at offset 0.
+class Arena {
+ public:
+  explicit Arena(Segment& segment) : segment_(segment) {}
+
+  [[nodiscard]] Segment& segment() const { return segment_; }
+
+ private:
+  friend class Block;
+
+  Offset allocate(size_t size);
+  void release(Offset offset, size_t size);
+  void grow();
+  void zero(Offset offset, size_t size);
+  void add_gap(Offset offset, size_t size);
+  size_t take_gap(Offset offset);
+
+  Segment& segment_;
+  std::mutex mutex_;  // threads create and destroy objects concurrently
+  unsigned chunks_ = 0;
+  std::map<Offset, size_t> gaps_;
+  std::set<std::pair<size_t, Offset>> gaps_by_size_;
+};
+
+template <class T>
+T& Block::as() const {
+  return arena_->segment().at<T>(offset_, size_);
+}
+
+}  // namespace softhca::os

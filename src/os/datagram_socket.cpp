@@ -1,0 +1,86 @@
+#include "os/datagram_socket.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "os/error.h"
+#include "os/thread.h"
+
+namespace softhca::os {
+namespace {
+
+struct alignas(cmsghdr) Control {
+  std::array<char, CMSG_SPACE(sizeof(int) * DatagramSocket::kMaxFds)> bytes{};
+};
+
+sockaddr_un address_at(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.size() >= sizeof address.sun_path) {
+    throw SetupError(ENAMETOOLONG, path + " is too long for a socket; set SOFTHCA_RUNTIME_DIR to a shorter path");
+  }
+  path.copy(address.sun_path, path.size());
+  return address;
+}
+
+}  // namespace
+
+DatagramSocket::DatagramSocket() : socket_(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))) {}
+
+void DatagramSocket::bind(const std::string& path) {
+  const sockaddr_un address = address_at(path);
+  unlink(path.c_str());
+  if (::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+    fail_setup("cannot create the socket " + path);
+  }
+}
+
+bool DatagramSocket::send(const std::string& path, std::span<const std::byte> message, std::span<const int> fds) {
+  const CancellationBlock uncancellable;
+  sockaddr_un address = address_at(path);
+  iovec data{const_cast<std::byte*>(message.data()), message.size()};
+  msghdr header{.msg_name = &address, .msg_namelen = sizeof address, .msg_iov = &data, .msg_iovlen = 1};
+  Control control;
+  if (!fds.empty()) {
+    header.msg_control = &control;
+    header.msg_controllen = CMSG_SPACE(fds.size_bytes());
+    auto* rights = reinterpret_cast<cmsghdr*>(&control);
+    *rights = {.cmsg_len = CMSG_LEN(fds.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(rights), fds.data(), fds.size_bytes());
+  }
+  return sendmsg(socket_.get(), &header, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+}
+
+bool DatagramSocket::receive(std::span<std::byte> message, Fds& fds) {
+  for (;;) {
+    iovec data{message.data(), message.size()};
+    Control control;
+    msghdr header{.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+    const ssize_t size = recvmsg(socket_.get(), &header, MSG_CMSG_CLOEXEC | MSG_TRUNC | MSG_DONTWAIT);
+    if (size <= 0) return false;
+    fds = {};
+    if (cmsghdr* rights = CMSG_FIRSTHDR(&header); rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+      std::array<int, kMaxFds> numbers{};
+      numbers.fill(-1);
+      std::memcpy(numbers.data(), CMSG_DATA(rights), std::min(sizeof numbers, rights->cmsg_len - CMSG_LEN(0)));
+      for (size_t i = 0; i < kMaxFds; ++i) fds[i] = Fd(numbers[i]);
+    }
+    if (static_cast<size_t>(size) == message.size()) return true;
+  }
+}
+
+void DatagramSocket::wait(Instant deadline) {
+  using namespace std::chrono_literals;
+  const Duration left = std::max(deadline - Clock::now(), Duration::zero());
+  const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s) / 1ns};
+  pollfd readable{.fd = socket_.get(), .events = POLLIN};
+  const int ready = ppoll(&readable, 1, deadline == kNever ? nullptr : &timeout, nullptr);
+  // The program closed the descriptor. Nobody can wake us now, and we must not spin.
+  if (ready > 0 && (readable.revents & POLLNVAL) != 0) std::this_thread::sleep_for(10ms);
+}
+
+}  // namespace softhca::os

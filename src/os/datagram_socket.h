@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "os/clock.h"
+#include "os/fd.h"
+
+namespace softhca::os {
+
+// A Unix datagram socket that can carry descriptors. Only `wait` blocks.
+class DatagramSocket {
+ public:
+  static constexpr size_t kMaxFds = 2;
+  using Fds = std::array<Fd, kMaxFds>;
+
+  DatagramSocket();
+
+  // Replaces whatever is at `path`.
+  void bind(const std::string& path);
+
+  // False, with errno set, if nobody is there or their queue is full.
+  bool send(const std::string& path, std::span<const std::byte> message, std::span<const int> fds = {});
+
+  // False once nothing is queued. Messages of another size are discarded.
+  bool receive(std::span<std::byte> message, Fds& fds);
+
+  void wait(Instant deadline);
+  void close() { socket_.reset(); }
+
+ private:
+  Fd socket_;
+};
+
+}  // namespace softhca::os

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cerrno>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace softhca::os {
+
+// A failure whose cause the user must act on. It is printed; a plain std::system_error only becomes an errno.
+class SetupError : public std::runtime_error {
+ public:
+  SetupError(int code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  [[nodiscard]] int code() const { return code_; }
+
+ private:
+  int code_;
+};
+
+[[noreturn]] void fail(int code);
+
+// Throws SetupError with the text of errno appended.
+[[noreturn]] void fail_setup(const std::string& message);
+
+// Passes a system call's result through, or throws errno.
+template <class Result>
+Result checked(Result result) {
+  if (result < 0) fail(errno);
+  return result;
+}
+
+inline void require(bool condition, int code) {
+  if (!condition) fail(code);
+}
+
+// One line on standard error, in one write, so that processes do not interleave.
+void warn(std::string_view message) noexcept;
+
+}  // namespace softhca::os

@@ -1,0 +1,72 @@
+#include "os/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <string>
+
+#include "os/error.h"
+
+namespace softhca::os {
+namespace {
+
+bool transfer(long call, int fd, uint64_t offset, uintptr_t address, size_t length) {
+  for (size_t done = 0; done < length;) {
+    const long moved = syscall(call, fd, address + done, length - done, offset + done);
+    if (moved <= 0) return false;
+    done += moved;
+  }
+  return true;
+}
+
+}  // namespace
+
+FileRef refer_to(int fd) {
+  struct stat status {};
+  checked(fstat(fd, &status));
+  return {fd, status.st_ino};
+}
+
+Fd reopen(pid_t pid, const FileRef& file, int flags) {
+  const std::string path = "/proc/" + std::to_string(pid) + "/fd/" + std::to_string(file.fd);
+  struct stat status {};
+  // Look before opening: opening whatever took the number over, a terminal say, could have effects of its own.
+  if (stat(path.c_str(), &status) != 0 || status.st_ino != file.inode) return {};
+  Fd opened(open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY));
+  if (opened && refer_to(opened.get()).inode != file.inode) opened.reset();
+  return opened;
+}
+
+Fd create_memfd(const char* name) { return Fd(checked(memfd_create(name, MFD_CLOEXEC))); }
+
+bool resize_file(int fd, uint64_t size) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    errno = EFBIG;
+    return false;
+  }
+  return ftruncate(fd, static_cast<off_t>(size)) == 0;
+}
+
+uint64_t file_size(int fd) {
+  struct stat status {};
+  checked(fstat(fd, &status));
+  return status.st_size;
+}
+
+void punch_hole(int fd, uint64_t offset, uint64_t length) {
+  fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset), static_cast<off_t>(length));
+}
+
+bool read_at(int fd, uint64_t offset, uintptr_t address, size_t length) {
+  return transfer(SYS_pread64, fd, offset, address, length);
+}
+
+bool write_at(int fd, uint64_t offset, uintptr_t address, size_t length) {
+  return transfer(SYS_pwrite64, fd, offset, address, length);
+}
+
+}  // namespace softhca::os

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+
+#include "os/fd.h"
+
+namespace softhca::os {
+
+// Names a descriptor of another process. The inode tells whether the number still means the same file.
+struct FileRef {
+  int32_t fd;
+  uint64_t inode;
+};
+
+FileRef refer_to(int fd);
+
+// Opens, through /proc, what `pid` has open. Empty if that is refused or the descriptor has been reused.
+Fd reopen(pid_t pid, const FileRef& file, int flags);
+
+Fd create_memfd(const char* name);
+
+// False, with errno set, on failure. Past RLIMIT_FSIZE that is EFBIG, where ftruncate would raise SIGXFSZ.
+bool resize_file(int fd, uint64_t size);
+
+uint64_t file_size(int fd);
+
+void punch_hole(int fd, uint64_t offset, uint64_t length);
+
+// pread and pwrite of every byte. False if the memory faults. They bypass libc, where sanitizers would take them for
+// accesses by the program.
+bool read_at(int fd, uint64_t offset, uintptr_t address, size_t length);
+bool write_at(int fd, uint64_t offset, uintptr_t address, size_t length);
+
+}  // namespace softhca::os

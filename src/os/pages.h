@@ -1,0 +1,71 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace softhca::os {
+
+constexpr size_t kCacheLine = 64;
+
+constexpr uint64_t round_down(uint64_t value, uint64_t unit) { return value / unit * unit; }
+constexpr uint64_t round_up(uint64_t value, uint64_t unit) { return round_down(value + unit - 1, unit); }
+
+inline size_t page_size() { return getpagesize(); }
+
+template <class T = std::byte>
+T* pointer_to(uintptr_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr): verbs carry addresses as integers
+}
+
+inline uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+struct Range {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+
+  [[nodiscard]] bool empty() const { return end <= begin; }
+  [[nodiscard]] size_t size() const { return empty() ? 0 : end - begin; }
+  [[nodiscard]] bool contains(uintptr_t address) const { return begin <= address && address < end; }
+  [[nodiscard]] Range within(Range other) const { return {std::max(begin, other.begin), std::min(end, other.end)}; }
+  [[nodiscard]] Range whole_pages() const { return {round_up(begin, page_size()), round_down(end, page_size())}; }
+  [[nodiscard]] Range touched_pages() const { return {round_down(begin, page_size()), round_up(end, page_size())}; }
+  bool operator==(const Range&) const = default;
+};
+
+// The mapping calls, made without libc: UCX hooks libc's and would take ours for the program's.
+// Those that return an address return 0, with errno set, on failure.
+uintptr_t map_pages(uintptr_t address, size_t length, int protection, int flags, int fd = -1, uint64_t offset = 0);
+uintptr_t remap_pages(Range from, size_t length, int flags, uintptr_t to = 0);
+void unmap_pages(Range range);
+bool protect_pages(Range range, int protection);
+bool advise_pages(Range range, int advice);
+
+bool is_mapped(Range range);
+
+// Whether the page at `address` can be read or written, found out without a signal. Faults the page in.
+bool probe_page(uintptr_t address, bool write);
+
+// A shared mapping of a file, which neither a core dump nor a forked child gets.
+class Window {
+ public:
+  Window() = default;
+  Window(int fd, uint64_t offset, size_t length);
+  Window(Window&& other) noexcept : range_(std::exchange(other.range_, {})) {}
+  Window& operator=(Window&& other) noexcept {
+    std::swap(range_, other.range_);
+    return *this;
+  }
+  ~Window();
+
+  [[nodiscard]] std::byte* data() const { return pointer_to(range_.begin); }
+  [[nodiscard]] Range range() const { return range_; }
+
+ private:
+  Range range_;
+};
+
+}  // namespace softhca::os

@@ -1,0 +1,28 @@
+#include "os/segment.h"
+
+#include "os/file.h"
+
+namespace softhca::os {
+
+std::byte* Segment::map_chunk(unsigned chunk) {
+  const std::lock_guard lock(mapping_);
+  Window& window = windows_[chunk];
+  if (window.data() == nullptr) {
+    // Touching a mapping past the end of its file raises SIGBUS.
+    require(chunk_end(chunk) <= file_size(fd()), EIO);
+    window = Window(fd(), chunk_begin(chunk), chunk_end(chunk) - chunk_begin(chunk));
+    bases_[chunk].store(window.data(), std::memory_order_release);
+  }
+  return window.data();
+}
+
+Offset Segment::offset_of(const void* pointer) const {
+  for (unsigned chunk = 0; chunk < kChunks; ++chunk) {
+    const uintptr_t base = address_of(bases_[chunk].load(std::memory_order_acquire));
+    const uintptr_t distance = address_of(pointer) - base;
+    if (base != 0 && distance < chunk_end(chunk) - chunk_begin(chunk)) return chunk_begin(chunk) + distance;
+  }
+  fail(EIO);
+}
+
+}  // namespace softhca::os

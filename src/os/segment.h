@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <mutex>
+
+#include "os/error.h"
+#include "os/fd.h"
+#include "os/pages.h"
+
+namespace softhca::os {
+
+// A place in a segment. It means the same in every process that maps the segment.
+using Offset = uint64_t;
+
+// A view of a growing memfd. It is mapped on first use, in chunks that double in size and never move, so a segment
+// takes address space in proportion to what it holds. Nothing stored in it crosses from one chunk to the next.
+class Segment {
+ public:
+  static constexpr unsigned kFirstChunkBits = 20;
+  static constexpr unsigned kChunks = 19;
+
+  explicit Segment(Fd file) : file_(std::move(file)) {}
+
+  static constexpr Offset chunk_begin(unsigned chunk) { return chunk == 0 ? 0 : chunk_end(chunk - 1); }
+  static constexpr Offset chunk_end(unsigned chunk) { return Offset{1} << (kFirstChunkBits + chunk); }
+  static constexpr unsigned chunk_of(Offset offset) { return std::bit_width(offset >> kFirstChunkBits); }
+
+  // Offsets come from shared memory, so they are checked: one that leaves the file throws.
+  template <class T>
+  T& at(Offset offset, size_t bytes = sizeof(T)) {
+    const unsigned chunk = chunk_of(offset);
+    require(chunk < kChunks && bytes <= chunk_end(chunk) - offset && offset % alignof(T) == 0, EIO);
+    std::byte* base = bases_[chunk].load(std::memory_order_acquire);
+    if (base == nullptr) [[unlikely]]
+      base = map_chunk(chunk);
+    return *reinterpret_cast<T*>(base + (offset - chunk_begin(chunk)));
+  }
+
+  [[nodiscard]] Offset offset_of(const void* pointer) const;
+  [[nodiscard]] int fd() const { return file_.get(); }
+
+  // In a forked child, which has the descriptor but none of the mappings.
+  void close_in_child() { file_.reset(); }
+
+ private:
+  std::byte* map_chunk(unsigned chunk);
+
+  Fd file_;
+  std::array<std::atomic<std::byte*>, kChunks> bases_{};
+  std::mutex mapping_;  // two threads must not both map a chunk
+  std::array<Window, kChunks> windows_;
+};
+
+}  // namespace softhca::os

@@ -1,0 +1,50 @@
+#include "os/sync.h"
+
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <ctime>
+
+namespace softhca::os {
+
+void Backoff::pause() {
+  constexpr unsigned kSpins = 200;
+  constexpr unsigned kYields = 100;
+  ++pauses_;
+  if (pauses_ <= kSpins) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  } else if (pauses_ <= kSpins + kYields) {
+    sched_yield();
+  } else {
+    // Not libc's nanosleep, which is a cancellation point.
+    const timespec nap{.tv_nsec = 200'000};
+    syscall(SYS_nanosleep, &nap, nullptr);
+  }
+}
+
+void SpinLock::wait() {
+  for (Backoff backoff; held_.load(std::memory_order_relaxed) || !try_lock();) backoff.pause();
+}
+
+void RobustMutex::initialise() {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  pthread_mutex_init(&mutex_, &attributes);
+  pthread_mutexattr_destroy(&attributes);
+}
+
+bool RobustMutex::lock() {
+  if (pthread_mutex_lock(&mutex_) != EOWNERDEAD) return true;
+  pthread_mutex_consistent(&mutex_);
+  return false;
+}
+
+void RobustMutex::unlock() { pthread_mutex_unlock(&mutex_); }
+
+}  // namespace softhca::os

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+
+namespace softhca::os {
+
+// A field that one process changes while another may read it, where a reader may take either value.
+template <class T>
+class Relaxed {
+ public:
+  Relaxed& operator=(T value) {
+    value_.store(value, std::memory_order_relaxed);
+    return *this;
+  }
+  operator T() const { return value_.load(std::memory_order_relaxed); }  // NOLINT(google-explicit-constructor)
+
+ private:
+  std::atomic<T> value_{};
+};
+
+// Spins, then yields, then sleeps: whoever is awaited may need this core, and may have a lower priority.
+class Backoff {
+ public:
+  void pause();
+
+ private:
+  unsigned pauses_ = 0;
+};
+
+// For the data path. Unlike a mutex it is released by a plain store, and its holder may safely try it.
+class SpinLock {
+ public:
+  bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
+  void lock() {
+    if (!try_lock()) [[unlikely]]
+      wait();
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  void wait();
+
+  std::atomic<bool> held_{false};
+};
+
+// A mutex in shared memory, which the kernel releases when its holder exits or execs.
+class RobustMutex {
+ public:
+  // Nobody may hold or await it.
+  void initialise();
+
+  // False if the last holder died with it. It is held either way.
+  bool lock();
+  void unlock();
+
+  // One load, and no system call.
+  [[nodiscard]] bool held() const {
+    constexpr int kHolderMask = 0x3fffffff;
+    return (__atomic_load_n(&mutex_.__data.__lock, __ATOMIC_ACQUIRE) & kHolderMask) != 0;
+  }
+
+ private:
+  pthread_mutex_t mutex_;
+};
+
+}  // namespace softhca::os
