@@ -2,15 +2,18 @@ find_package(CLI11 REQUIRED)
 
 add_executable(softhca
   main.cpp
+  doctor.cpp
   env.cpp
   library.cpp
+  program.cpp
   run.cpp
   settings.cpp
+  trials.cpp
 )
 set_source_files_properties(main.cpp PROPERTIES
   COMPILE_DEFINITIONS SOFTHCA_VERSION="${PROJECT_VERSION}"
   # Parsing takes microseconds at any level, and optimising CLI11 takes most of a minute.
   COMPILE_OPTIONS -O0)
 set_source_files_properties(library.cpp PROPERTIES COMPILE_DEFINITIONS SOFTHCA_LIBRARY_DIR="${SOFTHCA_LIBRARY_DIR}")
-target_link_libraries(softhca PRIVATE CLI11::CLI11 fmt::fmt-header-only)
+target_link_libraries(softhca PRIVATE softhca_fabric_directory CLI11::CLI11 fmt::fmt-header-only)
 target_link_options(softhca PRIVATE LINKER:--gc-sections)

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <stdexcept>
-#include <system_error>
+
+#include "fabric/local/directory.h"
+#include "os/error.h"
 
 namespace softhca::cli {
 
@@ -14,17 +16,26 @@ std::filesystem::path find_library() {
   const std::filesystem::path prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
   std::filesystem::path library = prefix / SOFTHCA_LIBRARY_DIR / "libsofthca.so";
   if (access(library.c_str(), R_OK) != 0) {
-    const int error = errno;
-    throw std::system_error(error, std::generic_category(),
-                            fmt::format("the installation is incomplete: cannot read {:?}", library.native()));
-  }
-  // The loader splits the list at spaces and colons and expands $LIB and the like. It has no way to quote them.
-  if (library.native().find_first_of(" :$") != std::string::npos) {
-    throw std::runtime_error(fmt::format(
-        "LD_PRELOAD cannot name {:?}; install softhca under a prefix with no space, colon or dollar sign in it",
-        library.native()));
+    os::fail_setup(fmt::format("the installation is incomplete: cannot read {:?}", library.native()));
   }
   return library;
+}
+
+std::filesystem::path preloadable(const std::filesystem::path& library) {
+  // The loader splits the list at spaces and colons and expands $LIB and the like. It has no way to quote them.
+  constexpr const char* kSpecial = " :$";
+  if (library.native().find_first_of(kSpecial) == std::string::npos) return library;
+
+  const std::filesystem::path link = fmt::format("{}/.library-{:x}", fabric::runtime_directory(), hash_value(library));
+  if (link.native().find_first_of(kSpecial) != std::string::npos) {
+    throw std::runtime_error(fmt::format(
+        "LD_PRELOAD cannot name {:?}; install softhca, or set SOFTHCA_RUNTIME_DIR, to a path with no space, colon or $",
+        library.native()));
+  }
+  if (symlink(library.parent_path().c_str(), link.c_str()) != 0 && errno != EEXIST) {
+    os::fail_setup("cannot create " + link.native());
+  }
+  return link / library.filename();
 }
 
 std::string with_library(std::string_view preload, const std::filesystem::path& library) {

@@ -6,8 +6,11 @@
 
 namespace softhca::cli {
 
-// The library that was installed with this command. Throws if it is missing, or if LD_PRELOAD cannot name it.
+// The library that was installed with this command. Throws if it is missing.
 std::filesystem::path find_library();
+
+// A name for `library` that LD_PRELOAD can hold: its own, or else one through a link in the runtime directory.
+std::filesystem::path preloadable(const std::filesystem::path& library);
 
 // The LD_PRELOAD list `preload` with `library` at its end, and with no other copy of softhca in it.
 std::string with_library(std::string_view preload, const std::filesystem::path& library);

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <system_error>
 
+#include "cli/doctor.h"
 #include "cli/env.h"
 #include "cli/exit_status.h"
 #include "cli/run.h"
@@ -66,6 +67,17 @@ void add_env(CLI::App& app, int& status) {
   add_settings(command, bind(command, env, status).settings);
 }
 
+void add_doctor(CLI::App& app, int& status) {
+  CLI::App& command = *app.add_subcommand("doctor", "Say what works on this machine, and why the rest does not");
+  command.footer(R"(The status is 1 if programs cannot reach each other here, or if PROGRAM cannot be served.
+
+Examples:
+  softhca doctor
+  softhca doctor ./server)");
+  DoctorOptions& options = bind(command, doctor, status);
+  command.add_option("PROGRAM", options.program, "Also say whether this program can be served")->type_name("");
+}
+
 int dispatch(std::span<char*> words) {
   // What follows `run ... --` is the program's, and CLI11 would read meaning into some of it.
   const bool runs = words.size() > 1 && std::string_view(words[1]) == "run";
@@ -77,6 +89,7 @@ int dispatch(std::span<char*> words) {
   int status = 0;
   add_run(app, {dashes, words.end()}, status);
   add_env(app, status);
+  add_doctor(app, status);
   app.footer(R"(Examples:
   softhca run -- ib_write_bw              a server, in one terminal
   softhca run -- ib_write_bw localhost    its client, in another

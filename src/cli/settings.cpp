@@ -7,14 +7,10 @@
 #include <string_view>
 
 #include "cli/library.h"
+#include "fabric/local/directory.h"
 
 namespace softhca::cli {
 namespace {
-
-std::string inherited(const char* name, const char* otherwise = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : otherwise;
-}
 
 Variable choose(const char* name, const std::optional<std::string>& option, const char* otherwise) {
   return {name, option.value_or(inherited(name, otherwise))};
@@ -30,6 +26,11 @@ std::string asan_options() {
 
 }  // namespace
 
+std::string inherited(const char* name, const char* otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : otherwise;
+}
+
 std::vector<Variable> variables_for(const Settings& settings) {
   const Variable fabric = choose("SOFTHCA_FABRIC", settings.fabric, "default");
   const Variable node = choose("SOFTHCA_NODE", settings.node, "default");
@@ -38,9 +39,12 @@ std::vector<Variable> variables_for(const Settings& settings) {
     throw std::runtime_error(fmt::format("{} must be auto, always or never, not {:?}",
                                          settings.adopt ? "--adopt" : adopt.name, adopt.value));
   }
+  fabric::check_name("node", node.value);
+  // Checks the name and the directories, so that it is not left to a program to explain why it has no device.
+  const fabric::Directory directory(fabric.value);
 
   std::vector<Variable> variables = {
-      {"LD_PRELOAD", with_library(inherited("LD_PRELOAD"), find_library())},
+      {"LD_PRELOAD", with_library(inherited("LD_PRELOAD"), preloadable(find_library()))},
       {"ASAN_OPTIONS", asan_options()},
       fabric,
       node,

@@ -18,6 +18,9 @@ struct Variable {
   std::string value;
 };
 
+// A variable of our own environment. An empty one counts as unset.
+std::string inherited(const char* name, const char* otherwise = "");
+
 // What to set so that a program is served with `settings`. Throws if the library would refuse them.
 std::vector<Variable> variables_for(const Settings& settings);
 

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace softhca::cli {
+
+struct DoctorOptions {
+  std::optional<std::string> program;
+};
+
+// Says what works on this machine. Returns kExitNo if programs cannot reach each other or `program` cannot be served.
+int doctor(const DoctorOptions& options);
+
+}  // namespace softhca::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace softhca::cli {
+
+// The file that a shell would try to execute for `name`, whether or not it could.
+std::optional<std::filesystem::path> find_program(const std::string& name);
+
+// Whether a shell would interpret `file` itself after the kernel had refused its format.
+bool is_text(const std::filesystem::path& file);
+
+struct Verdict {
+  enum class Kind {
+    kServed,
+    kDoubtful,   // It may be served here, but that is unknown or depends on who runs it.
+    kNotServed,  // It runs, but without the library.
+    kNotRunnable,
+  };
+  Kind kind = Kind::kServed;
+  std::string reason;
+};
+
+// Whether the loader will put the library into `program`, or into the interpreter that its #! line names.
+Verdict judge(const std::filesystem::path& program);
+
+}  // namespace softhca::cli
