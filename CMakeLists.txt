@@ -35,7 +35,18 @@ find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 find_library(VERBS_LIBRARY ibverbs REQUIRED)
 
 add_subdirectory(src)
+
+# The command looks for the library at this path relative to itself, so GNUInstallDirs does not apply.
+install(TARGETS softhca RUNTIME DESTINATION bin)
+install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ DESTINATION ${SOFTHCA_LIBRARY_DIR} FILES_MATCHING PATTERN "*.so*")
+install(DIRECTORY docs/ DESTINATION share/doc/softhca OPTIONAL)
+install(FILES LICENSE DESTINATION share/doc/softhca)
+
 if(BUILD_TESTING)
   enable_testing()
+  include(cmake/python_test.cmake)
   add_subdirectory(tests)
+  add_subdirectory(bench)
+else()
+  add_subdirectory(bench EXCLUDE_FROM_ALL)
 endif()

@@ -1,2 +1,5 @@
 find_package(GTest REQUIRED)
 add_subdirectory(support)
+add_subdirectory(layout)
+add_subdirectory(launcher)
+add_subdirectory(clients)

@@ -1,0 +1,12 @@
+add_executable(ceilings ceilings.cpp)
+target_link_libraries(ceilings PRIVATE softhca_os)
+
+if(BUILD_TESTING AND NOT SOFTHCA_SANITIZE)
+  # Shows that every row can be measured. The figures are not judged.
+  add_test(NAME bench.quick COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/bench.py
+    --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} --quick)
+  set_tests_properties(bench.quick PROPERTIES
+    ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/scripts/lib
+    PROCESSORS 2
+    SKIP_REGULAR_EXPRESSION "needs two cores")
+endif()

@@ -1,0 +1,106 @@
+// What this machine can do between two processes with no softhca in the way: ceilings MEASURE CORE OTHER_CORE
+// Prints one number. cache-line is one way, in microseconds; memcpy and process_vm_writev move 64 KiB, in GB/s.
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <string>
+
+#include "os/error.h"
+#include "os/pages.h"
+
+namespace softhca::bench {
+namespace {
+
+constexpr size_t kBlock = 64 << 10;
+
+// Far enough apart that no prefetcher fetches one with the other.
+struct Court {
+  alignas(2048) std::atomic<uint64_t> served;
+  alignas(2048) std::atomic<uint64_t> returned;
+};
+
+void pin_to(int core) {
+  cpu_set_t cores{};
+  CPU_SET(core, &cores);
+  if (sched_setaffinity(0, sizeof cores, &cores) != 0) os::fail_setup("cannot run on core " + std::to_string(core));
+}
+
+void* allocate(size_t bytes, int sharing) {
+  const uintptr_t address = os::map_pages(0, bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_POPULATE);
+  if (address == 0) os::fail_setup("mmap");
+  return os::pointer_to(address);
+}
+
+// The peer spins, as a polling target does, and dies with us.
+pid_t start_peer(Court& court, int core) {
+  const pid_t parent = getpid();
+  pin_to(core);
+  const pid_t peer = os::checked(fork());
+  if (peer != 0) return peer;
+  if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(1);
+  for (uint64_t ball = 1;; ++ball) {
+    while (court.served.load(std::memory_order_acquire) != ball) continue;
+    court.returned.store(ball, std::memory_order_release);
+  }
+}
+
+// The median of several batches, each giving the mean time of `calls` calls.
+template <class Call>
+double nanoseconds_per(int calls, const Call& call) {
+  std::array<double, 21> means{};
+  for (double& mean : means) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < calls; ++i) call();
+    mean = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / calls;
+  }
+  std::sort(means.begin(), means.end());
+  return means[means.size() / 2];
+}
+
+double measure(const std::string& name, int core, int other_core) {
+  Court& court = *new (allocate(sizeof(Court), MAP_SHARED)) Court{};
+  const iovec source{allocate(kBlock, MAP_PRIVATE), kBlock};
+  const iovec target{allocate(kBlock, MAP_PRIVATE), kBlock};
+  const pid_t peer = start_peer(court, other_core);
+  pin_to(core);
+
+  uint64_t ball = 0;
+  const auto round_trip = [&] {
+    court.served.store(++ball, std::memory_order_release);
+    while (court.returned.load(std::memory_order_acquire) != ball) continue;
+  };
+  const auto copy = [&] {
+    std::memcpy(target.iov_base, source.iov_base, kBlock);
+    // Keeps the compiler from merging the copies into one.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  };
+  const auto copy_across = [&] {
+    if (process_vm_writev(peer, &source, 1, &target, 1, 0) != kBlock) os::fail_setup("process_vm_writev");
+  };
+  if (name == "cache-line") return nanoseconds_per(20000, round_trip) / 2 / 1000;
+  if (name == "memcpy") return kBlock / nanoseconds_per(2000, copy);
+  if (name == "process_vm_writev") return kBlock / nanoseconds_per(1000, copy_across);
+  throw std::invalid_argument("there is no measure " + name);
+}
+
+}  // namespace
+}  // namespace softhca::bench
+
+int main(int argc, char** argv) {
+  try {
+    if (argc != 4) throw std::invalid_argument("usage: ceilings cache-line|memcpy|process_vm_writev CORE OTHER_CORE");
+    std::printf("%g\n", softhca::bench::measure(argv[1], std::stoi(argv[2]), std::stoi(argv[3])));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "ceilings: %s\n", error.what());
+    return 1;
+  }
+}

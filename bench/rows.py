@@ -1,0 +1,68 @@
+"""The table that scripts/bench prints. To add a row, add it to ROWS."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from measures import Setup, bandwidth, blocked_cpu, ceiling, latency, system_calls, ucx_latency
+
+Measure = Callable[[Setup], float]
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    measure: Measure
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Bounds on a row's ratio, or on its figure if it has no peer, as printed."""
+
+    at_least: float = -math.inf
+    at_most: float = math.inf
+    adopt: str = "auto"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    unit: str
+    measure: Measure
+    peer: Peer | None = None
+    goal: Goal | None = None
+
+
+PUT_LAT = Peer("UCX `put_lat`", partial(ucx_latency, "ucx_perftest -t put_lat -x posix -d memory -s 8"))
+TAG_LAT = Peer("UCX `tag_lat`", partial(ucx_latency, "UCX_TLS=posix,cma ucx_perftest -t tag_lat -s 8"))
+CACHE_LINE = Peer("a cache line", partial(ceiling, "cache-line"))
+MEMCPY = Peer("`memcpy`", partial(ceiling, "memcpy"))
+PROCESS_VM = Peer("`process_vm_writev`", partial(ceiling, "process_vm_writev"))
+
+
+def latency_row(program: str, peer: Peer, goal: Goal | None = None) -> Row:
+    return Row(f"`{program}`, 8 B", "µs", partial(latency, program, 8), peer, goal)
+
+
+def bandwidth_row(program: str, peer: Peer, goal: Goal) -> Row:
+    return Row(f"`{program}`, 64 KiB", "GB/s", partial(bandwidth, program, 65536), peer, goal)
+
+
+def system_call_row(program: str, messages_per_iteration: int) -> Row:
+    measure = partial(system_calls, program, messages_per_iteration)
+    return Row(f"system calls per message, `{program}`", "", measure, goal=Goal(at_most=0))
+
+
+ROWS = [
+    latency_row("ib_write_lat", PUT_LAT, Goal(at_most=3)),
+    latency_row("ib_write_lat", CACHE_LINE),
+    latency_row("ib_send_lat", TAG_LAT, Goal(at_most=2)),
+    bandwidth_row("ib_write_bw", MEMCPY, Goal(at_least=0.6)),
+    bandwidth_row("ib_read_bw", MEMCPY, Goal(at_least=0.6)),
+    bandwidth_row("ib_send_bw", MEMCPY, Goal(at_least=0.6)),
+    bandwidth_row("ib_write_bw", PROCESS_VM, Goal(at_least=0.8, adopt="never")),
+    system_call_row("ib_write_lat", 2),
+    system_call_row("ib_send_lat", 2),
+    Row("CPU while blocked on a channel", "%", blocked_cpu, goal=Goal(at_most=0)),
+]

@@ -1,0 +1,20 @@
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
+
+# What a program that was built without sanitizers must preload before this build's library.
+set(SOFTHCA_SANITIZER_RUNTIME "")
+if(SOFTHCA_SANITIZE MATCHES "address|thread")
+  string(SUBSTRING ${CMAKE_MATCH_0} 0 1 initial)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=lib${initial}san.so
+    OUTPUT_VARIABLE SOFTHCA_SANITIZER_RUNTIME OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+
+# Adds the test NAME, which runs the given unittest modules or classes of the current directory.
+function(add_python_test name)
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest -v ${ARGN}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_property(TEST ${name} PROPERTY ENVIRONMENT
+    BUILD_DIR=${PROJECT_BINARY_DIR}
+    CMAKE=${CMAKE_COMMAND}
+    PYTHONPATH=${PROJECT_SOURCE_DIR}/scripts/lib
+    SANITIZER_RUNTIME=${SOFTHCA_SANITIZER_RUNTIME})
+endfunction()

@@ -1,0 +1,25 @@
+# These start ordinary programs, and programs with sanitizers of their own, so they need the library as users get it.
+if(SOFTHCA_SANITIZE)
+  return()
+endif()
+
+function(add_exchange name)
+  add_executable(${name} exchange.cpp)
+  target_compile_options(${name} PRIVATE -O1 -g ${ARGN})
+  target_link_options(${name} PRIVATE ${ARGN})
+  target_link_libraries(${name} PRIVATE ${VERBS_LIBRARY} Threads::Threads)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+add_exchange(exchange)
+add_exchange(exchange_asan -fsanitize=address)
+add_exchange(exchange_tsan -fsanitize=thread)
+
+foreach(linking static static-pie)
+  add_executable(${linking} nothing.cpp)
+  target_link_options(${linking} PRIVATE -${linking})
+  set_target_properties(${linking} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
+
+foreach(subject run env doctor install guest tools)
+  add_python_test(launcher.${subject} test_${subject})
+endforeach()

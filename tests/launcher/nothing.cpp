@@ -1,0 +1,2 @@
+// Something to link statically.
+int main() { return 7; }

@@ -1,0 +1,57 @@
+"""The library is a guest in other people's processes."""
+
+import re
+
+from launcher import LIBRARY, SOFTHCA, LauncherTest
+
+HOOKS = {"madvise", "mremap"}
+
+# The public exports of libibverbs that take no device and no verbs object. The stock ones may stay.
+TAKE_NO_OBJECT = re.compile(
+    r"ibv_(\w+_str|copy_\w+_kern|rate_to_\w+|do(nt)?fork_range|fork_init|is_fork_initialized|get_sysfs_path"
+    r"|read_sysfs_file)|\w+_to_ibv_rate"
+)
+
+
+class Symbols(LauncherTest):
+    def exports(self, library):
+        """Maps each exported name to its default version, or to "" if it has none."""
+        listing = self.call("nm", "--dynamic", "--defined-only", library).stdout
+        return dict(re.findall(r"(?m)^\w+ [^A] ([^@\s]+)(?:@@(\S+))?$", listing))
+
+    def test_only_verbs_and_hooks_are_exported(self):
+        others = {name for name in self.exports(LIBRARY) if not re.match("_?ibv_", name)}
+        self.assertEqual(others, HOOKS)
+
+    def test_it_needs_only_libc(self):
+        self.assertEqual(re.findall(r"NEEDED +(lib\S+)", self.call("objdump", "-p", LIBRARY).stdout), ["libc.so.6"])
+
+    def test_every_stock_verb_that_takes_an_object_is_overridden_at_its_version(self):
+        stock = self.exports(re.search(r"=> (.*/libibverbs\S+)", self.call("ldd", "/usr/bin/ibv_devinfo").stdout)[1])
+        wanted = {
+            name: version
+            for name, version in stock.items()
+            if "PRIVATE" not in version and not TAKE_NO_OBJECT.fullmatch(name)
+        }
+        self.assertEqual(wanted["ibv_create_qp"], "IBVERBS_1.1")
+        # It is private, yet ibv_devinfo calls it, and its version changes from release to release.
+        wanted["ibv_query_gid_type"] = ""
+        ours = self.exports(LIBRARY)
+        self.assertEqual({name: version for name, version in wanted.items() if ours.get(name) != version}, {})
+
+
+class Bystander(LauncherTest):
+    def system_calls(self, *command):
+        self.call(*command, "strace", "-f", "-o", "trace", "/bin/true")
+        return re.findall(r"(?m)^\d+ +(\w+)\(", (self.directory / "trace").read_text())
+
+    def test_a_program_without_verbs_pays_only_for_loading(self):
+        plain, served = self.system_calls(), self.system_calls(SOFTHCA, "run", "--")
+        self.assertGreater(len(served), len(plain))
+        self.assertLessEqual(set(served) - set(plain), {"getrandom", "futex"})
+        self.assertLess(len(served) - len(plain), 20, served)
+
+    def test_it_has_one_thread_and_no_handler(self):
+        status = self.softhca("run", "cat", "/proc/self/status").stdout
+        self.assertRegex(status, r"Threads:\t1\n")
+        self.assertRegex(status, r"SigCgt:\t0+\n")
