@@ -24,6 +24,8 @@ struct GidEntry {
 
 inline constexpr uint32_t kMaxPopulatedGids = 8;
 
+uint32_t populated_gids(const Ports& ports);
+
 // The populated entries, from index 0. The rest of gid_tbl_len are empty.
 std::vector<GidEntry> gid_table(std::string_view node, const ResolvedAdapter& adapter, uint32_t port);
 

@@ -14,6 +14,9 @@ namespace softhca::adapter {
 // The simulated host's page, whatever this machine's is.
 inline constexpr uint64_t kPageBytes = 4096;
 
+inline constexpr uint64_t kPblEntryBytes = 8;
+inline constexpr uint64_t kPblGranuleBytes = 256;
+
 // 0 for an empty range. The range must not wrap.
 uint64_t pages_spanned(uint64_t address, uint64_t length, uint64_t page_bytes = kPageBytes);
 

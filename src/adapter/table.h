@@ -36,7 +36,7 @@ struct TableUse {
 // A view of the table: it keeps no state of its own, so each process makes one over its mapping. The caller holds one
 // lock across processes around every call but use(). If a process dies inside a call, the next call repairs the table,
 // and the interrupted allocation or release has then happened either wholly or not at all.
-// Calls take logarithmic time, and touch 48 bytes for each allocation live at the peak, whatever the table's size.
+// Calls take logarithmic time, and touch 40 bytes for each allocation live at the peak, whatever the table's size.
 class Table {
  public:
   using Handle = uint32_t;  // never 0

@@ -1,0 +1,18 @@
+// The files of adapters/, compiled in.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace softhca::adapter {
+
+struct BuiltinProfile {
+  std::string_view name;
+  std::string_view toml;
+};
+
+inline constexpr std::string_view kDefaultProfile = "default";
+
+std::span<const BuiltinProfile> builtin_profiles();
+
+}  // namespace softhca::adapter

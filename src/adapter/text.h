@@ -1,0 +1,22 @@
+// Handling of the words that users write.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace softhca::adapter {
+
+std::string_view trimmed(std::string_view text);
+std::string lowered(std::string_view text);
+
+// The pieces between separators, trimmed. Empty text has none.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+// For a message: in quotes, cut short, and with control characters escaped.
+std::string in_quotes(std::string_view text);
+
+// The name that the fewest edits turn `word` into. `names` is not empty.
+std::string_view nearest(std::string_view word, const std::vector<std::string_view>& names);
+
+}  // namespace softhca::adapter
