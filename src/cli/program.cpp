@@ -158,7 +158,7 @@ Verdict judge(const fs::path& program) {
       return format.kind == Kind::kServed ? judge_privilege(file, status) : format;
     }
     if (access(file.c_str(), R_OK) != 0) {
-      const Verdict privilege = judge_privilege(file, status);
+      Verdict privilege = judge_privilege(file, status);
       if (privilege.kind == Kind::kNotServed) return privilege;
       return verdict(Kind::kDoubtful, file, "cannot be read, so it is not known how it is linked");
     }
