@@ -9,7 +9,34 @@ target_link_libraries(refuse PRIVATE softhca_test_filter)
 
 # It links the stock libibverbs and nothing of softhca, so programs built on it run on any adapter. It supplies main().
 add_library(softhca_test_support STATIC
-  control.cpp endpoint.cpp main.cpp memory.cpp peer.cpp process.cpp queue_pair.cpp transfer.cpp verbs.cpp wait.cpp)
+  control.cpp endpoint.cpp main.cpp memory.cpp peer.cpp process.cpp queue_pair.cpp stream.cpp transfer.cpp
+  verbs.cpp wait.cpp)
 target_link_libraries(softhca_test_support PUBLIC softhca_test_filter GTest::gtest Threads::Threads ${VERBS_LIBRARY})
 # Filling and comparing patterns is most of what the tests do.
 set_source_files_properties(memory.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+
+# add_tier_test(NAME name TIER 1|2|3 PROGRAM target FILTER pattern [ADOPT mode] [REFUSE what] [LABELS label...])
+# Runs the matching GoogleTest cases under softhca, on one memory tier and in a fabric of their own. A skip is a failure.
+function(add_tier_test)
+  cmake_parse_arguments(PARSE_ARGV 0 ARG "" "NAME;TIER;PROGRAM;FILTER;ADOPT" "REFUSE;LABELS")
+  if(NOT ARG_TIER EQUAL 1)
+    set(ARG_ADOPT never)
+  elseif(NOT ARG_ADOPT)
+    set(ARG_ADOPT auto)
+  endif()
+  if(ARG_TIER EQUAL 3)
+    list(APPEND ARG_REFUSE process_vm)
+  endif()
+  set(wrapper "")
+  if(ARG_REFUSE)
+    list(JOIN ARG_REFUSE , refused)
+    set(wrapper $<TARGET_FILE:refuse> ${refused} --)
+  endif()
+  set(name ${ARG_NAME}.tier${ARG_TIER})
+  add_test(NAME ${name} COMMAND softhca run --fabric ${name} --adopt ${ARG_ADOPT} --
+    ${wrapper} $<TARGET_FILE:${ARG_PROGRAM}> --gtest_brief=1 --gtest_filter=${ARG_FILTER})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT SOFTHCA_TEST_TIER=${ARG_TIER}
+    FAIL_REGULAR_EXPRESSION "\\[  SKIPPED \\];\\[  PASSED  \\] 0 tests"
+    LABELS "${ARG_LABELS}")
+endfunction()

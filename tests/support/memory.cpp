@@ -46,8 +46,8 @@ bool all_zero(std::span<const uint8_t> bytes) {
 
 void Unmap::operator()(uint8_t* address) const { EXPECT_EQ(munmap(address, size), 0); }
 
-Pages::Pages(size_t size, int flags, int file) {
-  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, file, 0);
+Pages::Pages(size_t size, int flags, int file, void* place) {
+  void* address = mmap(place, size, PROT_READ | PROT_WRITE, flags, file, 0);
   if (address == MAP_FAILED) fail(errno, "mmap");
   address_ = {static_cast<uint8_t*>(address), Unmap{size}};
 }

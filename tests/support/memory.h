@@ -30,7 +30,7 @@ struct Unmap {
 class Pages {
  public:
   Pages() = default;
-  explicit Pages(size_t size, int flags = MAP_PRIVATE | MAP_ANONYMOUS, int file = -1);
+  explicit Pages(size_t size, int flags = MAP_PRIVATE | MAP_ANONYMOUS, int file = -1, void* place = nullptr);
 
   uint8_t* data() const { return address_.get(); }
   size_t size() const { return address_.get_deleter().size; }

@@ -112,6 +112,8 @@ void Peer::send_task(Thunk thunk, const void* closure, size_t size) const {
 
 void Peer::ask_to_stop() const { send_message(socket_, {.kind = Message::Kind::kStopTask}); }
 
+bool Peer::has_answered() const { return readable(socket_, Milliseconds(0)); }
+
 std::optional<Message> Peer::next_answer() const {
   for (Message message; readable(socket_, kTaskDeadline) && receive_message(socket_, message);) {
     if (message.kind != Message::Kind::kFailure) return message;

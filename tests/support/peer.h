@@ -63,6 +63,7 @@ class Peer {
 
   void send_task(Thunk thunk, const void* closure, size_t size) const;
   void ask_to_stop() const;
+  bool has_answered() const;
   std::optional<Message> next_answer() const;
   Payload await_result() const;
 
@@ -80,6 +81,8 @@ class Running {
     [[maybe_unused]] Payload payload = peer_.await_result();
     if constexpr (!std::is_void_v<Result>) return *std::launder(reinterpret_cast<Result*>(&payload));
   }
+
+  bool has_answered() const { return peer_.has_answered(); }
 
   Result stop() const {
     peer_.ask_to_stop();

@@ -44,6 +44,12 @@ bool is_adopted(const void* address) {
   return false;
 }
 
+bool has_mapping(std::string_view name) {
+  std::string maps;
+  std::getline(std::ifstream("/proc/self/maps"), maps, '\0');
+  return maps.find(name) != std::string::npos;
+}
+
 size_t resident_pages(std::span<uint8_t> pages) {
   std::vector<uint8_t> states(pages.size() / kPage);
   must(mincore(pages.data(), pages.size(), states.data()), "mincore");

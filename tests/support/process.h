@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <set>
 #include <span>
+#include <string_view>
 
 namespace softhca::test {
 
@@ -13,6 +14,7 @@ namespace softhca::test {
 int intended_tier();
 // Whether softhca has moved the page at this address into shared memory.
 bool is_adopted(const void* address);
+bool has_mapping(std::string_view name);
 
 size_t resident_pages(std::span<uint8_t> pages);
 size_t thread_count();

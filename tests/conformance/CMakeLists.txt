@@ -1,0 +1,21 @@
+add_executable(conformance
+  async_events.cpp atomics.cpp channels.cpp completion_queues.cpp datagrams.cpp device.cpp domains.cpp errors.cpp
+  memory_kinds.cpp posting.cpp queue_pairs.cpp regions.cpp retries.cpp shared_receive_queues.cpp states.cpp
+  threads.cpp tier.cpp transfers.cpp unsupported.cpp)
+target_link_libraries(conformance PRIVATE softhca_test_support)
+# Optimising the test bodies would cost more to compile than it saves in running.
+target_compile_options(conformance PRIVATE -O0)
+target_precompile_headers(conformance PRIVATE <gtest/gtest.h>)
+
+# ThreadSanitizer keeps a thread of its own, so under it `--adopt auto` adopts nothing.
+set(adopt_with_threads auto)
+if(SOFTHCA_SANITIZE MATCHES thread)
+  set(adopt_with_threads always)
+endif()
+
+foreach(tier 1 2 3)
+  add_tier_test(NAME conformance.transfers TIER ${tier} PROGRAM conformance FILTER *Transfers.*:Tier.*)
+  add_tier_test(NAME conformance.verbs TIER ${tier} PROGRAM conformance FILTER -*Transfers.*:Threads*)
+  add_tier_test(NAME conformance.threads TIER ${tier} PROGRAM conformance FILTER Threads*:Tier.*
+    ADOPT ${adopt_with_threads} LABELS threads)
+endforeach()

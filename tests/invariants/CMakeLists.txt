@@ -1,0 +1,21 @@
+add_executable(invariants
+  death.cpp fabric.cpp fork.cpp guest.cpp mappings.cpp ordering.cpp revocation.cpp shared_receiver.cpp stopped.cpp
+  stores.cpp tools.cpp)
+target_link_libraries(invariants PRIVATE softhca_test_support)
+target_compile_definitions(invariants PRIVATE SOFTHCA_COMMAND="$<TARGET_FILE:softhca>")
+target_compile_options(invariants PRIVATE -O0)
+target_precompile_headers(invariants PRIVATE <gtest/gtest.h>)
+
+set(memory Stores.*:Mappings.*:Unmapping.*:Protection.*:Residency.*:FileSizeLimit.*:Fork.*)
+foreach(tier 1 2 3)
+  add_tier_test(NAME invariants.memory TIER ${tier} PROGRAM invariants FILTER ${memory})
+  add_tier_test(NAME invariants.peers TIER ${tier} PROGRAM invariants FILTER -${memory})
+endforeach()
+
+# Before Linux 6.11, softhca has to read /proc/self/maps to learn what a region is made of.
+add_tier_test(NAME invariants.old-kernel TIER 1 PROGRAM invariants FILTER ${memory} REFUSE procmap_query)
+add_tier_test(NAME conformance.old-kernel TIER 1 PROGRAM conformance FILTER *Memory*:Registration.*:Tier.*
+  REFUSE procmap_query)
+# A container may refuse process_vm and still adopt, so one region can be on tiers 1 and 3 at once.
+add_tier_test(NAME conformance.container TIER 1 PROGRAM conformance FILTER *Memory*:LargeTransfers.*:Atomics.*
+  REFUSE process_vm)

@@ -1,0 +1,148 @@
+// softhca is a guest in someone else's process. Each test looks at a fresh one.
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <array>
+#include <csignal>
+
+#include "invariants/tools.h"
+#include "support/process.h"
+#include "support/transfer.h"
+#include "support/wait.h"
+
+namespace softhca::test {
+namespace {
+
+class Guest : public testing::Test {
+ protected:
+  // Has the peer use most of the library: traffic both ways, an event in each direction, a retry and an error.
+  void exercise() {
+    peer_.open();
+    Endpoint local;
+    connect(local.qp, peer_);
+    const auto arm = [](Endpoint& end) { must(ibv_req_notify_cq(end.recv_cq.get(), 0), "ibv_req_notify_cq"); };
+    arm(local);
+    peer_.run(arm);
+    expect_traffic(local, peer_);
+    peer_.run([](Endpoint& end) {
+      end.qp.post({});
+      EXPECT_TRUE(stays_empty(end.send_cq.get()));
+      end.qp.post({IBV_WR_RDMA_WRITE, {end.memory.sge(0, 8)}, {}, 1});
+    });
+    local.receive({});
+    peer_.run([](Endpoint& end) {
+      EXPECT_TRUE(completes(end.send_cq.get(), 0));
+      EXPECT_TRUE(completes(end.send_cq.get(), 1, IBV_WC_REM_ACCESS_ERR));
+    });
+  }
+
+  Output output_;
+  Peer peer_{{.output = output_.descriptor()}};
+};
+
+// In the peer.
+std::set<int> descriptors_at_start;
+
+TEST_F(Guest, DescriptorsCloseOnExec) {
+  peer_.run([] { descriptors_at_start = open_descriptors(); });
+  exercise();
+  peer_.run([] {
+    EXPECT_GT(open_descriptors().size(), descriptors_at_start.size());
+    for (const int descriptor : open_descriptors()) {
+      EXPECT_TRUE(descriptors_at_start.contains(descriptor) || (fcntl(descriptor, F_GETFD) & FD_CLOEXEC) != 0)
+          << descriptor;
+    }
+  });
+}
+
+TEST_F(Guest, NothingIsLeftAfterTheLastClose) {
+  peer_.run([] {
+    descriptors_at_start = open_descriptors();
+    EXPECT_EQ(thread_count(), 1U) << "a program that has not used verbs";
+    EXPECT_FALSE(has_mapping("memfd:softhca"));
+  });
+  exercise();
+  peer_.run([] {
+    EXPECT_TRUE(has_mapping("memfd:softhca"));
+    peer_endpoint().reset();
+    EXPECT_TRUE(eventually([] { return thread_count() == 1; }));
+    EXPECT_EQ(open_descriptors(), descriptors_at_start);
+    EXPECT_FALSE(has_mapping("memfd:softhca"));
+  });
+}
+
+TEST_F(Guest, SignalHandlersAndMaskAreUntouched) {
+  const auto signal_state = [] {
+    std::array<uintptr_t, NSIG> handlers{};
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+    for (int number = 1; number < NSIG; ++number) {
+      struct sigaction action {};
+      sigaction(number, nullptr, &action);
+      handlers[number] = reinterpret_cast<uintptr_t>(action.sa_handler) + sigismember(&blocked, number);
+    }
+    return handlers;
+  };
+  const auto before = peer_.run(signal_state);
+  exercise();
+  EXPECT_EQ(peer_.run(signal_state), before);
+}
+
+// If softhca's thread accepted the signal, it would end the process.
+TEST_F(Guest, ASignalThatTheProgramBlocksStaysPending) {
+  exercise();
+  peer_.run([] {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    kill(getpid(), SIGTERM);
+    const timespec now{};
+    EXPECT_EQ(sigtimedwait(&signals, nullptr, &now), SIGTERM);
+  });
+}
+
+TEST_F(Guest, NothingIsPrinted) {
+  exercise();
+  peer_.run([] { peer_endpoint().reset(); });
+  EXPECT_EQ(output_.text(), "");
+}
+
+TEST_F(Guest, WakingADeadPeerRaisesNoSigpipe) {
+  Pair pair({.type = IBV_QPT_UD});
+  const auto arm = [](Endpoint& end) { must(ibv_req_notify_cq(end.recv_cq.get(), 0), "ibv_req_notify_cq"); };
+  pair.peer.run(arm);
+  expect_outbound(pair.local, pair.peer, {IBV_WR_SEND, 8});
+  pair.peer.run(arm);
+  pair.peer.run([](Endpoint& end) { end.receive({}); });
+  pair.peer.kill();
+  EXPECT_EQ(pair.local.qp.execute({}), IBV_WC_SUCCESS);
+}
+
+TEST_F(Guest, RunningOutOfDescriptorsIsAnErrorThatPasses) {
+  peer_.run([] {
+    descriptors_at_start = open_descriptors();
+    rlimit limit{};
+    must(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
+    const auto opens_with = [&](rlim_t descriptors) {
+      const rlimit lowered{descriptors, limit.rlim_max};
+      must(setrlimit(RLIMIT_NOFILE, &lowered), "setrlimit");
+      ibv_device** devices = ibv_get_device_list(nullptr);
+      ibv_context* context = devices != nullptr && *devices != nullptr ? ibv_open_device(*devices) : nullptr;
+      if (devices != nullptr) ibv_free_device_list(devices);
+      must(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
+      return Owned<ibv_context>(context) != nullptr;
+    };
+    rlim_t allowed = kControlDescriptor + 1;
+    for (; !opens_with(allowed); ++allowed) {
+      ASSERT_EQ(open_descriptors(), descriptors_at_start) << "with a limit of " << allowed;
+      ASSERT_LT(allowed, 64U);
+    }
+    EXPECT_GT(allowed, rlim_t{kControlDescriptor + 1});
+  });
+  exercise();
+}
+
+}  // namespace
+}  // namespace softhca::test
