@@ -105,7 +105,8 @@ std::optional<Mapping> MemoryMap::query(uintptr_t address) {
       .kind = kind_of(buffer_.data(), has(MapQuery::kShared)),
       .protection = protection_of(has(MapQuery::kReadable), has(MapQuery::kWritable), has(MapQuery::kExecutable)),
       .inode = query.inode,
-      .offset = query.offset};
+      .offset = query.offset,
+      .page_bytes = query.page_size};
 }
 
 std::optional<std::string_view> MemoryMap::read_line() {

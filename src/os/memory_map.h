@@ -27,6 +27,7 @@ struct Mapping {
   int protection;
   uint64_t inode;
   uint64_t offset;
+  size_t page_bytes = page_size();  // the listing does not tell huge pages
 
   [[nodiscard]] Mapping within(Range bounds) const {
     Mapping part = *this;

@@ -23,6 +23,15 @@ T* pointer_to(uintptr_t address) {
 
 inline uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
+inline void prefetch_for_write(const void* address) {
+#if defined(__x86_64__)
+  // The builtin fetches for reading unless the whole program is built for newer processors. Older ones ignore this.
+  asm("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 struct Range {
   uintptr_t begin = 0;
   uintptr_t end = 0;

@@ -16,13 +16,13 @@ std::byte* Segment::map_chunk(unsigned chunk) {
   return window.data();
 }
 
-Offset Segment::offset_of(const void* pointer) const {
+std::optional<Offset> Segment::find(const void* pointer) const {
   for (unsigned chunk = 0; chunk < kChunks; ++chunk) {
     const uintptr_t base = address_of(bases_[chunk].load(std::memory_order_acquire));
     const uintptr_t distance = address_of(pointer) - base;
     if (base != 0 && distance < chunk_end(chunk) - chunk_begin(chunk)) return chunk_begin(chunk) + distance;
   }
-  fail(EIO);
+  return std::nullopt;
 }
 
 }  // namespace softhca::os

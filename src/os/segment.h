@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 
 #include "os/error.h"
 #include "os/fd.h"
@@ -39,7 +40,8 @@ class Segment {
     return *reinterpret_cast<T*>(base + (offset - chunk_begin(chunk)));
   }
 
-  [[nodiscard]] Offset offset_of(const void* pointer) const;
+  // Nothing, if the pointer is not into this segment.
+  [[nodiscard]] std::optional<Offset> find(const void* pointer) const;
   [[nodiscard]] int fd() const { return file_.get(); }
 
   // In a forked child, which has the descriptor but none of the mappings.

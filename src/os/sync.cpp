@@ -39,10 +39,13 @@ void RobustMutex::initialise() {
   pthread_mutexattr_destroy(&attributes);
 }
 
-bool RobustMutex::lock() {
-  if (pthread_mutex_lock(&mutex_) != EOWNERDEAD) return true;
-  pthread_mutex_consistent(&mutex_);
-  return false;
+void RobustMutex::lock() {
+  if (pthread_mutex_lock(&mutex_) == EOWNERDEAD) pthread_mutex_consistent(&mutex_);
+}
+
+bool RobustMutex::try_lock() {
+  const int result = pthread_mutex_trylock(&mutex_);
+  return result == EOWNERDEAD ? pthread_mutex_consistent(&mutex_) == 0 : result == 0;
 }
 
 void RobustMutex::unlock() { pthread_mutex_unlock(&mutex_); }

@@ -51,8 +51,9 @@ class RobustMutex {
   // Nobody may hold or await it.
   void initialise();
 
-  // False if the last holder died with it. It is held either way.
-  bool lock();
+  // A holder's death is not reported: what it guards must be able to repair itself.
+  void lock();
+  bool try_lock();
   void unlock();
 
   // One load, and no system call.

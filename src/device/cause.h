@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+namespace softhca::device {
+
+// Why a request did not go through. The statuses and events that programs see are derived from this.
+enum class Cause : uint8_t {
+  kNone,
+
+  // Checks of a key.
+  kUnknownKey,
+  kWrongDomain,
+  kNoRights,
+  kOutOfBounds,
+  kUnmapped,
+
+  // The responder stays silent.
+  kNotReceiving,
+  kWrongTransport,
+  kWrongAddress,
+  kWrongPeer,
+  kWrongPkey,
+  kWrongQkey,
+  kWrongPsn,
+
+  // The responder objects.
+  kNoReceive,
+  kReceiveTooSmall,
+  kUnequalMtus,
+  kOperationNotEnabled,
+  kNoReadDepth,
+  kMisaligned,
+  kCqOverrun,
+
+  // Not yet, or not by this process.
+  kTurnTaken,
+  kUnreachable,
+};
+
+}  // namespace softhca::device

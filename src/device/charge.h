@@ -1,0 +1,39 @@
+#pragma once
+
+#include "device/fabric.h"
+
+namespace softhca::device {
+
+class Context;
+
+// What an object takes from its adapter's limits and tables, and from the process's locked memory.
+// Each step throws as the verb would fail. All of it is given back with this object.
+class Charge {
+ public:
+  explicit Charge(Context& context) : context_(&context) {}
+  Charge(Context& context, Resource resource) : Charge(context) { count(resource); }
+  Charge(Charge&& other) noexcept : context_(other.context_), held_(std::exchange(other.held_, {})) {}
+  Charge& operator=(Charge&& other) noexcept {
+    std::swap(held_, other.held_);
+    return *this;
+  }
+  ~Charge();
+
+  void count(Resource resource);
+  void lock_pages(uint64_t pages);
+  void allocate(Pool pool, uint64_t entries);
+  // For the ring that a CQ, QP or SRQ has on the real adapter.
+  void add_ring(uint64_t bytes);
+
+ private:
+  struct Held {
+    std::array<bool, kResources> counted;
+    std::array<uint32_t, kPools> handles;
+    uint64_t pages;
+  };
+
+  Context* context_;
+  Held held_{};
+};
+
+}  // namespace softhca::device

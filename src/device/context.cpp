@@ -1,0 +1,103 @@
+#include "device/context.h"
+
+#include "device/cq.h"
+
+namespace softhca::device {
+
+Context::Context(Process& process, Device& device, std::shared_ptr<Adapter> adapter)
+    : ContextAbi{}, process_(process), device_(device), adapter_(std::move(adapter)), doorbells_(device.profile()) {
+  check_health();
+  sz = sizeof(verbs_context);
+  context.device = &device;
+  context.cmd_fd = -1;
+  context.async_fd = events_.fd();
+  context.num_comp_vectors = static_cast<int>(profile().limits.num_comp_vectors);
+  context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
+}
+
+const PortRecord& Context::port(uint32_t number) const {
+  device_.check_port(number);
+  return process_.host().header().ports.at(port_index(device_, number));
+}
+
+ibv_port_attr Context::query_port(uint32_t number) const {
+  ibv_port_attr attributes = device_.port_attributes(number);
+  attributes.lid = port(number).lid;
+  attributes.qkey_viol_cntr = port(number).qkey_violations;
+  return attributes;
+}
+
+Envelope Context::route(const ibv_ah_attr& path) const {
+  const PortRecord& from = port(path.port_num);
+  const bool global = path.is_global != 0;
+  const uint8_t gid_index = global ? path.grh.sgid_index : 0;
+  os::require((global || !profile().ports.requires_grh) && gid_index < from.gid_count, EINVAL);
+  Envelope envelope{.sgid = from.gids[gid_index],
+                    .slid = from.lid,
+                    // Ethernet has no LIDs, and ignores what a program puts there.
+                    .dlid = from.lid == 0 ? uint16_t{0} : path.dlid,
+                    .sl = static_cast<uint8_t>(path.sl & 0xf),
+                    .global = global,
+                    .framing = from.framings[gid_index]};
+  if (global) {
+    envelope.dgid = std::bit_cast<Gid>(path.grh.dgid);
+    envelope.flow_label = path.grh.flow_label;
+    envelope.traffic_class = path.grh.traffic_class;
+    envelope.hop_limit = path.grh.hop_limit;
+  }
+  return envelope;
+}
+
+void Context::adopt(std::list<std::unique_ptr<Object>>& node) {
+  node.front()->place_ = node.begin();
+  const std::lock_guard lock(mutex_);
+  objects_.splice(objects_.end(), node);
+}
+
+void Context::destroy(Object& object) {
+  os::require(!object.is_busy(), EBUSY);
+  object.shut();
+  // Declared first, so that the object goes after the lock does.
+  std::list<std::unique_ptr<Object>> node;
+  const std::lock_guard lock(mutex_);
+  node.splice(node.end(), objects_, object.place_);
+}
+
+void Context::destroy_all() {
+  closing_ = true;
+  while (!objects_.empty()) {
+    // Newest first. A region that was moved to a newer domain leaves that one for the next pass.
+    for (auto after = objects_.end(); after != objects_.begin();) {
+      Object& object = **std::prev(after);
+      if (object.is_busy()) {
+        --after;
+      } else {
+        destroy(object);
+      }
+    }
+  }
+}
+
+void Context::list_cq(CompletionQueue& cq) {
+  const std::lock_guard lock(mutex_);
+  cqs_.insert(&cq);
+}
+
+void Context::unlist_cq(CompletionQueue& cq) {
+  const std::lock_guard lock(mutex_);
+  cqs_.erase(&cq);
+}
+
+void Context::collect_completions() {
+  const std::lock_guard lock(mutex_);
+  for (CompletionQueue* cq : cqs_) cq->collect();
+}
+
+void Context::notice_failure() {
+  if (!adapter_->failed() || std::exchange(failure_noticed_, true)) return;
+  const std::lock_guard lock(mutex_);
+  for (const auto& object : objects_) object->on_adapter_failure();
+  events_.raise(nullptr, {.event_type = IBV_EVENT_DEVICE_FATAL});
+}
+
+}  // namespace softhca::device

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "device/async_events.h"
+#include "device/doorbells.h"
+#include "device/process.h"
+
+namespace softhca::device {
+
+class CompletionQueue;
+
+struct ContextAbi : verbs_context {
+  // mlx4dv_query_device reads its own context's fields without asking whose this is.
+  std::array<std::byte, 4096> provider_data;
+};
+
+inline uint8_t port_index(const Device& device, uint32_t port) { return device.position() * kMaxPorts + port - 1; }
+
+// An open device, and the objects created on it.
+class Context : public ContextAbi {
+ public:
+  Context(Process& process, Device& device, std::shared_ptr<Adapter> adapter);
+
+  static Context& of(ibv_context* abi) { return *static_cast<Context*>(verbs_get_ctx(abi)); }
+
+  [[nodiscard]] Process& process() const { return process_; }
+  [[nodiscard]] const Device& device() const { return device_; }
+  [[nodiscard]] const adapter::Profile& profile() const { return device_.profile(); }
+  [[nodiscard]] Adapter& adapter() const { return *adapter_; }
+  [[nodiscard]] AsyncEvents& events() { return events_; }
+  [[nodiscard]] Doorbells& doorbells() { return doorbells_; }
+
+  [[nodiscard]] const PortRecord& port(uint32_t number) const;
+  [[nodiscard]] ibv_port_attr query_port(uint32_t number) const;
+
+  // The addresses of a path. Throws EINVAL for one that this adapter refuses.
+  [[nodiscard]] Envelope route(const ibv_ah_attr& path) const;
+
+  template <class T, class... Arguments>
+  T& create(Arguments&&... arguments) {
+    check_health();
+    // The list's node comes first: once the object exists, peers may know of it, and nothing may fail.
+    std::list<std::unique_ptr<Object>> node(1);
+    auto object = std::make_unique<T>(*this, std::forward<Arguments>(arguments)...);
+    T& created = *object;
+    node.front() = std::move(object);
+    adopt(node);
+    return created;
+  }
+
+  // Throws EBUSY while another object uses it.
+  void destroy(Object& object);
+  void destroy_all();
+  [[nodiscard]] bool is_closing() const { return closing_; }
+
+  void list_cq(CompletionQueue& cq);
+  void unlist_cq(CompletionQueue& cq);
+  // Takes what is in every CQ's ring out of it.
+  void collect_completions();
+
+  // Throws EIO after a catastrophic error.
+  void check_health() const { os::require(!adapter_->failed(), EIO); }
+  // Under the work lock.
+  void notice_failure();
+
+ private:
+  void adopt(std::list<std::unique_ptr<Object>>& node);
+
+  Process& process_;
+  Device& device_;
+  std::shared_ptr<Adapter> adapter_;
+  AsyncEvents events_;
+  Doorbells doorbells_;
+  bool closing_ = false;
+  bool failure_noticed_ = false;
+
+  std::mutex mutex_;  // an object must not be destroyed while another thread goes through these lists
+  std::list<std::unique_ptr<Object>> objects_;
+  std::unordered_set<CompletionQueue*> cqs_;
+};
+
+}  // namespace softhca::device

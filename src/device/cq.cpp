@@ -1,0 +1,234 @@
+#include "device/cq.h"
+
+#include <sched.h>
+
+#include "adapter/sizing.h"
+
+namespace softhca::device {
+namespace {
+
+// Some tens of microseconds of them. Whoever the poller waits for may need its core.
+constexpr uint32_t kEmptyPollsPerYield = 4096;
+
+void yield_if_idle(bool found_any) {
+  static thread_local uint32_t empty_polls = 0;
+  empty_polls = found_any ? 0 : empty_polls + 1;
+  if (empty_polls == kEmptyPollsPerYield) {
+    empty_polls = 0;
+    sched_yield();
+  }
+}
+
+adapter::Overrun overrun_rule(const adapter::Profile& profile, const CqRequest& request) {
+  os::require(!request.ignore_overrun || profile.cq.can_ignore_overrun, EOPNOTSUPP);
+  return request.ignore_overrun ? adapter::Overrun::kOverwrite : profile.cq.overrun;
+}
+
+}  // namespace
+
+CompletionQueue::CompletionQueue(Context& owner, const CqRequest& request)
+    : ibv_cq_ex{&owner.context, request.channel, request.cq_context},
+      Object(owner),
+      channel_(owner, request.channel),
+      parent_domain_(owner, request.parent_domain),
+      on_overrun_(overrun_rule(owner.profile(), request)),
+      count_(owner),
+      ring_charge_(owner),
+      record_(owner.process().cqs()),
+      thread_check_(owner.doorbells()),
+      reader_(owner, *record_, on_overrun_ == adapter::Overrun::kOverwrite),
+      task_(owner.process().progress()) {
+  const adapter::CqGrant grant = granted(adapter::size_cq(owner.profile(), request.cqe));
+  os::require(request.comp_vector >= 0 && request.comp_vector < context->num_comp_vectors, EINVAL);
+  os::require(!request.timestamps || owner.profile().features.timestamps, EOPNOTSUPP);
+  ring_charge_.add_ring(grant.ring_bytes);
+  count_.count(Resource::kCq);
+  handle = record_.index();
+  cqe = static_cast<int>(grant.cqe);
+
+  record_->task = task_.id();
+  record_->index = handle;
+  record_->has_channel = static_cast<bool>(channel_);
+  if (channel_) record_->channel = channel_->pipe();
+  record_->stamps = request.timestamps;
+  record_->survives_overrun = on_overrun_ == adapter::Overrun::kDrop || on_overrun_ == adapter::Overrun::kOverwrite;
+  record_->adapter = owner.device().position();
+  record_->requested = request.cqe;
+  record_->granted = grant.cqe;
+  reader_.start(reader_.make_ring(grant.cqe));
+
+  owner.list_cq(*this);
+  if (channel_) channel_->add(*this);
+  task_.start(*this);
+}
+
+void CompletionQueue::shut() {
+  task_.stop();
+  owner().unlist_cq(*this);
+  if (channel_) channel_->remove(*this);
+  retract_events(mutex, cond, async_events_completed);
+  await_acknowledgements(mutex, cond, comp_events_completed, events_delivered_);
+  record_->ring = 0;
+}
+
+int CompletionQueue::poll(int count, ibv_wc* completions) {
+  owner().process().progress().help();
+  int found = 0;
+  {
+    const std::lock_guard alone(thread_check_);
+    const std::lock_guard lock(lock_);
+    for (Completion completion; found < count && reader_.take(completion);) completions[found++] = completion.wc;
+    if (found != 0) reader_.note_peak(found);
+  }
+  yield_if_idle(found != 0);
+  return found;
+}
+
+bool CompletionQueue::begin_polling() {
+  owner().process().progress().help();
+  std::unique_lock alone(thread_check_);
+  std::unique_lock polling(polling_);
+  const bool found = poll_next();
+  if (found) {
+    polling_thread_.store(pthread_self(), std::memory_order_relaxed);
+    polling.release();
+    alone.release();
+  } else {
+    polling.unlock();
+  }
+  yield_if_idle(found);
+  return found;
+}
+
+bool CompletionQueue::poll_next() {
+  const std::lock_guard lock(lock_);
+  if (!reader_.take(current_)) return false;
+  reader_.note_peak(1);
+  wr_id = current_.wc.wr_id;
+  status = current_.wc.status;
+  return true;
+}
+
+void CompletionQueue::end_polling() {
+  polling_thread_.store({}, std::memory_order_relaxed);
+  polling_.unlock();
+  thread_check_.unlock();
+}
+
+void CompletionQueue::await_pollers() {
+  if (polling_thread_.load(std::memory_order_relaxed) != pthread_self()) const std::lock_guard polling(polling_);
+  const std::lock_guard lock(lock_);
+}
+
+void CompletionQueue::arm(bool solicited_only) {
+  const auto wanted = static_cast<uint32_t>(solicited_only ? Arm::kSolicited : Arm::kAll);
+  // Sequentially consistent: either a producer sees the CQ armed, or the poll that follows sees its completion.
+  CqRecord::Notification seen = record_->notification;
+  while (seen.arm < wanted && !record_->notification.compare_exchange_weak(seen, {seen.fired, wanted})) {
+  }
+}
+
+void CompletionQueue::resize(int wanted) {
+  owner().check_health();
+  const adapter::Profile& profile = owner().profile();
+  const adapter::CqGrant grant = granted(adapter::resize_cq(profile, wanted, 0));
+  const auto check_unpolled = [&](uint32_t unpolled) { granted(adapter::resize_cq(profile, wanted, unpolled)); };
+  if (grant.cqe == record_->granted) {
+    const std::lock_guard lock(lock_);
+    check_unpolled(reader_.collect());
+  } else {
+    Charge charge(owner());
+    charge.add_ring(grant.ring_bytes);
+    const bool overwrites = on_overrun_ == adapter::Overrun::kOverwrite;
+    replace_ring(overwrites ? std::max(grant.cqe, reader_.capacity()) : grant.cqe, check_unpolled);
+    const std::lock_guard lock(lock_);
+    ring_charge_ = std::move(charge);
+    record_->granted = grant.cqe;
+    cqe = static_cast<int>(grant.cqe);
+  }
+  record_->requested = wanted;
+}
+
+void CompletionQueue::replace_ring(uint32_t capacity, const std::function<void(uint32_t)>& check_unpolled) {
+  os::Block ring = reader_.make_ring(capacity);
+  {
+    const std::lock_guard lock(lock_);
+    reader_.switch_to(ring, check_unpolled);
+  }
+  // `ring` is now the old one, which a producer may still be following to its marker.
+  owner().process().await_announcers(Subject::anything());
+}
+
+void CompletionQueue::attach(uint32_t qp_index, const Attachment& queues, uint64_t depth) {
+  constexpr uint64_t kLargestRing = 1 << 26;
+  std::unique_lock lock(lock_);
+  // Only a poller can discard the oldest completions, so a CQ that overwrites needs room for all that could come.
+  while (on_overrun_ == adapter::Overrun::kOverwrite &&
+         reader_.capacity() < std::min(attached_depth_ + depth, kLargestRing)) {
+    const auto capacity = static_cast<uint32_t>(std::min(2 * (attached_depth_ + depth), kLargestRing));
+    lock.unlock();
+    replace_ring(capacity, [&](uint32_t unpolled) { os::require(unpolled <= capacity, ENOMEM); });
+    lock.lock();
+  }
+  reader_.attach(qp_index, queues);
+  attached_depth_ += depth;
+}
+
+void CompletionQueue::detach(uint32_t qp_index, uint64_t depth) {
+  const std::lock_guard lock(lock_);
+  reader_.detach(qp_index);
+  attached_depth_ -= depth;
+}
+
+void CompletionQueue::collect() {
+  const std::lock_guard lock(lock_);
+  reader_.collect();
+}
+
+void CompletionQueue::purge(uint32_t qp_index) {
+  const std::lock_guard lock(lock_);
+  reader_.purge(qp_index);
+}
+
+void CompletionQueue::attend() {
+  report_overruns();
+  make_up_tokens();
+}
+
+void CompletionQueue::report_overruns() {
+  const uint32_t overruns =
+      record_->survives_overrun ? record_->overruns.load() : std::min(record_->overruns.load(), 1U);
+  for (; overruns_reported_ != overruns; ++overruns_reported_) {
+    if (on_overrun_ == adapter::Overrun::kDeviceFatal) {
+      owner().adapter().fail();
+    } else if (on_overrun_ != adapter::Overrun::kOverwrite) {
+      owner().events().raise(this, {.element = {.cq = abi()}, .event_type = IBV_EVENT_CQ_ERR});
+    }
+  }
+}
+
+// Writes the tokens that producers could not write, or died before writing. One that is only slow gets some time.
+void CompletionQueue::make_up_tokens() {
+  constexpr std::chrono::milliseconds kPatience{50};
+  const bool refused = record_->signal_refused.exchange(false);
+  const os::Instant now = os::Clock::now();
+  const auto lags = [&] { return record_->signalled != record_->notification.load().fired; };
+  if (refused || (now >= make_up_at_ && record_->signalled == stuck_at_)) {
+    // An event that has been delivered has had a token, whatever the count says.
+    const uint32_t delivered = events_delivered_;
+    if (static_cast<int32_t>(delivered - record_->signalled) > 0) record_->signalled = delivered;
+    while (lags() && signal_event(owner().process().host(), *record_)) {
+    }
+  }
+  if (!lags()) {
+    make_up_at_ = os::kNever;
+    return;
+  }
+  if (make_up_at_ == os::kNever || now >= make_up_at_) {
+    stuck_at_ = record_->signalled;
+    make_up_at_ = now + kPatience;
+  }
+  task_.attend_at(make_up_at_);
+}
+
+}  // namespace softhca::device

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "device/channel.h"
+#include "device/cq_reader.h"
+#include "device/pd.h"
+
+namespace softhca::device {
+
+struct CqRequest {
+  int cqe = 0;
+  void* cq_context = nullptr;
+  Channel* channel = nullptr;
+  int64_t comp_vector = 0;
+  bool timestamps = false;
+  bool ignore_overrun = false;
+  ProtectionDomain* parent_domain = nullptr;
+};
+
+class CompletionQueue : public ibv_cq_ex, public Object, private Task {
+ public:
+  CompletionQueue(Context& owner, const CqRequest& request);
+
+  static CompletionQueue& of(ibv_cq* abi) { return *static_cast<CompletionQueue*>(reinterpret_cast<ibv_cq_ex*>(abi)); }
+  ibv_cq* abi() { return ibv_cq_ex_to_cq(this); }
+
+  int poll(int count, ibv_wc* completions);
+  void arm(bool solicited_only);
+  void resize(int wanted);
+
+  // The extended API. A poll that has found something lasts until end_polling.
+  bool begin_polling();
+  bool poll_next();
+  void end_polling();
+  [[nodiscard]] const Completion& current() const { return current_; }
+
+  // For the queues that complete here.
+  [[nodiscard]] CqRecord& record() const { return *record_; }
+  [[nodiscard]] Offset record_offset() const { return record_.offset(); }
+  void attach(uint32_t qp_index, const Attachment& queues, uint64_t depth);
+  void detach(uint32_t qp_index, uint64_t depth);
+  // Takes what is in the ring out of it, so that the WQEs and regions behind those completions are no longer needed.
+  void collect();
+  // Discards a QP's unpolled completions, where the adapter does.
+  void purge(uint32_t qp_index);
+  // Returns once no other thread is in the middle of a poll.
+  void await_pollers();
+
+  // For its channel, under that one's lock.
+  [[nodiscard]] bool has_undelivered_event() const { return record_->notification.load().fired != events_delivered_; }
+  void count_delivered_event() { ++events_delivered_; }
+
+  void shut() override;
+
+ private:
+  void attend() override;
+  void report_overruns();
+  void make_up_tokens();
+  void replace_ring(uint32_t capacity, const std::function<void(uint32_t)>& check_unpolled);
+
+  Use<Channel> channel_;
+  Use<ProtectionDomain> parent_domain_;
+  adapter::Overrun on_overrun_;
+  Charge count_;
+  Charge ring_charge_;
+  RecordTable<CqDirectory>::Entry record_;
+
+  ThreadCheck thread_check_;
+  os::SpinLock lock_;  // guards the reader: two pollers must not take one completion, nor a resize free their ring
+  CqReader reader_;
+  uint64_t attached_depth_ = 0;
+
+  os::SpinLock polling_;  // guards current_, from ibv_start_poll to ibv_end_poll
+  std::atomic<pthread_t> polling_thread_{};
+  Completion current_{};
+
+  std::atomic<uint32_t> events_delivered_{0};
+  uint32_t overruns_reported_ = 0;
+  uint32_t stuck_at_ = 0;  // CqRecord::signalled, when it was seen to lag
+  os::Instant make_up_at_ = os::kNever;
+  Progress::Enrolment task_;
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,147 @@
+#include "device/cq_reader.h"
+
+#include "device/context.h"
+#include "device/receive_queue.h"
+#include "device/rubbish.h"
+
+namespace softhca::device {
+namespace {
+
+ibv_wc work_completion(const Cqe& cqe, uint32_t qp_num) {
+  return {.wr_id = cqe.wr_id,
+          .status = static_cast<ibv_wc_status>(cqe.status),
+          .opcode = static_cast<ibv_wc_opcode>(cqe.opcode),
+          .byte_len = cqe.byte_len,
+          .imm_data = cqe.immediate,
+          .qp_num = qp_num,
+          .src_qp = cqe.src_qp,
+          .wc_flags = cqe.flags,
+          .slid = cqe.slid,
+          .sl = cqe.sl};
+}
+
+// Keeps only the fields that the standard defines for this completion.
+ibv_wc with_rubbish(const ibv_wc& wc, bool datagram) {
+  auto spoilt = rubbish<ibv_wc>();
+  // No operation has this number, and it is still a value that the enumeration can hold.
+  spoilt.opcode = static_cast<ibv_wc_opcode>(rubbish<uint8_t>());
+  spoilt.wr_id = wc.wr_id;
+  spoilt.status = wc.status;
+  spoilt.qp_num = wc.qp_num;
+  spoilt.vendor_err = wc.vendor_err;
+  if (wc.status != IBV_WC_SUCCESS) return spoilt;
+  spoilt.opcode = wc.opcode;
+  spoilt.wc_flags = wc.wc_flags;
+  if (wc.opcode != IBV_WC_SEND && wc.opcode != IBV_WC_RDMA_WRITE) spoilt.byte_len = wc.byte_len;
+  if ((wc.wc_flags & IBV_WC_WITH_IMM) != 0) spoilt.imm_data = wc.imm_data;
+  if (datagram && wc.opcode == IBV_WC_RECV) {
+    spoilt.src_qp = wc.src_qp;
+    spoilt.slid = wc.slid;
+    spoilt.sl = wc.sl;
+    spoilt.dlid_path_bits = wc.dlid_path_bits;
+  }
+  return spoilt;
+}
+
+}  // namespace
+
+CqReader::CqReader(Context& context, CqRecord& record, bool overwrites)
+    : host_(context.process().host()),
+      record_(record),
+      overwrites_(overwrites),
+      frees_on_finish_(context.profile().post.slot_release == adapter::SlotRelease::kOnFinish),
+      rubbish_in_undefined_(context.profile().strict.rubbish_in_undefined),
+      arena_(context.process().arena()) {}
+
+os::Block CqReader::make_ring(uint32_t capacity) const {
+  os::Block ring(arena_, RingView::bytes_for(capacity));
+  RingView::initialise(ring.as<CqRing>(), capacity);
+  return ring;
+}
+
+void CqReader::start(os::Block ring) {
+  block_ = std::move(ring);
+  ring_.emplace(host_.segment(), block_.offset());
+  capacity_ = ring_->header().capacity;
+  record_.ring = block_.offset();
+}
+
+void CqReader::switch_to(os::Block& ring, const std::function<void(uint32_t)>& check_unpolled) {
+  auto& next = ring.as<CqRing>();
+  ring_->header().next = ring.offset();
+  // Producers run out of WQEs while nobody polls, so they cannot beat us to the slot for ever.
+  for (bool marked = false; !marked;) {
+    check_unpolled(collect());
+    next.first = position_;
+    uint64_t word = 0;
+    marked = ring_->inspect(position_, word) == RingView::Slot::kVacant &&
+             ring_->fill(position_, word, RingView::kResizeMarker);
+  }
+  start(std::exchange(ring, std::move(block_)));
+}
+
+bool CqReader::read(Completion& completion, When when) {
+  Offset offset = 0;
+  if (!ring_->read(position_, offset)) return false;
+  ++position_;
+  const Cqe cqe = host_.segment().at<Cqe>(offset);
+  const auto found = attached_.find(cqe.qp_index);
+  os::require(found != attached_.end(), EIO);
+  const Attachment& qp = found->second;
+  completion = {work_completion(cqe, qp.qp_num), cqe.timestamp, cqe.is_receive() ? qp.receives : qp.sends, cqe.wqe,
+                cqe.qp_index};
+  os::require(completion.queue != nullptr, EIO);
+  if (cqe.is_receive()) qp.receives->unload(cqe, when == When::kEarly);
+  if (rubbish_in_undefined_) [[unlikely]]
+    completion.wc = with_rubbish(completion.wc, qp.datagrams);
+  return true;
+}
+
+void CqReader::consume(const Completion& completion) {
+  // Before the slot is freed: a request posted into it may complete at once, and must find room here.
+  record_.polled.store(record_.polled.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  if (completion.queue != nullptr) completion.queue->retire(completion.wqe);
+}
+
+bool CqReader::take(Completion& completion) {
+  if (overwrites_) [[unlikely]] {
+    for (collect(); backlog_.size() > record_.granted; backlog_.pop_front()) consume(backlog_.front());
+  }
+  if (!backlog_.empty()) [[unlikely]] {
+    completion = backlog_.front();
+    backlog_.pop_front();
+  } else if (!read(completion, When::kPolled)) {
+    return false;
+  }
+  consume(completion);
+  return true;
+}
+
+void CqReader::note_peak(uint32_t taken) {
+  const uint64_t oldest = record_.polled.load(std::memory_order_relaxed) - taken;
+  const uint32_t before = record_.peak;
+  uint32_t peak = before;
+  for (Offset entry = 0; peak < record_.granted && (oldest + peak < position_ || ring_->read(oldest + peak, entry));) {
+    ++peak;
+  }
+  if (peak != before) record_.peak = peak;
+}
+
+uint32_t CqReader::collect() {
+  for (Completion completion; read(completion, When::kEarly);) {
+    if (frees_on_finish_) std::exchange(completion.queue, nullptr)->retire(completion.wqe);
+    backlog_.push_back(completion);
+  }
+  return backlog_.size();
+}
+
+void CqReader::purge(uint32_t qp_index) {
+  collect();
+  std::erase_if(backlog_, [&](const Completion& completion) {
+    const bool discard = completion.qp_index == qp_index && completion.queue != nullptr;
+    if (discard) consume(completion);
+    return discard;
+  });
+}
+
+}  // namespace softhca::device

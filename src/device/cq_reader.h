@@ -1,0 +1,76 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <unordered_map>
+
+#include "device/cq_ring.h"
+#include "device/work_queue.h"
+#include "os/arena.h"
+
+namespace softhca::device {
+
+class Context;
+class ReceiveQueue;
+
+// Those of a QP's queues that complete on one CQ.
+struct Attachment {
+  uint32_t qp_num;
+  bool datagrams;
+  WorkQueue* sends;
+  ReceiveQueue* receives;
+};
+
+struct Completion {
+  ibv_wc wc;
+  uint64_t timestamp;
+  WorkQueue* queue;  // whose slot it holds; null if that is free already
+  uint32_t wqe;
+  uint32_t qp_index;
+};
+
+// A CQ's driver half: it turns the ring's words into completions, in order. The caller holds the CQ's lock.
+// Completions that had to leave the ring early wait in a backlog, and count against the CQ's size until polled.
+class CqReader {
+ public:
+  // With `overwrites`, completions beyond the CQ's size displace the oldest.
+  CqReader(Context& context, CqRecord& record, bool overwrites);
+
+  // Needs no lock.
+  [[nodiscard]] os::Block make_ring(uint32_t capacity) const;
+  void start(os::Block ring);
+  // Ends the ring with a marker, and exchanges it for `ring`. If `check_unpolled` throws, nothing has changed.
+  void switch_to(os::Block& ring, const std::function<void(uint32_t)>& check_unpolled);
+  [[nodiscard]] uint32_t capacity() const { return capacity_; }
+
+  void attach(uint32_t qp_index, const Attachment& queues) { attached_.emplace(qp_index, queues); }
+  void detach(uint32_t qp_index) { attached_.erase(qp_index); }
+
+  bool take(Completion& completion);
+  // After `taken` completions, updates the most that the CQ has held.
+  void note_peak(uint32_t taken);
+  // Empties the ring into the backlog. Returns the number of unpolled completions.
+  uint32_t collect();
+  void purge(uint32_t qp_index);
+
+ private:
+  enum class When : uint8_t { kPolled, kEarly };
+
+  bool read(Completion& completion, When when);
+  void consume(const Completion& completion);
+
+  Host& host_;
+  CqRecord& record_;
+  bool overwrites_;
+  bool frees_on_finish_;
+  bool rubbish_in_undefined_;
+  os::Block block_;
+  std::optional<RingView> ring_;
+  Relaxed<uint32_t> capacity_;
+  uint64_t position_ = 0;
+  std::deque<Completion> backlog_;
+  std::unordered_map<uint32_t, Attachment> attached_;
+  os::Arena& arena_;
+};
+
+}  // namespace softhca::device

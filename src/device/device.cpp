@@ -1,0 +1,123 @@
+#include "device/device.h"
+
+#include <endian.h>
+
+namespace softhca::device {
+namespace {
+
+// Of a profile's capabilities, those that softhca has.
+constexpr uint32_t kCapabilities = IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CHANGE_PHY_PORT |
+                                   IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
+                                   IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+
+// Timestamps count nanoseconds.
+constexpr uint64_t kClockKhz = 1'000'000;
+
+template <size_t Size>
+void set_text(char (&field)[Size], std::string_view text) {  // NOLINT(modernize-avoid-c-arrays): the C structs' fields
+  field[text.copy(field, Size - 1)] = '\0';
+}
+
+}  // namespace
+
+Device::Device(adapter::ResolvedAdapter model, uint32_t position, std::string_view node)
+    : DeviceAbi{}, model_(std::move(model)), position_(position), guid_(htobe64(adapter::node_guid(node, model_))) {
+  const bool iwarp = profile().identity.transport == adapter::Transport::kIwarp;
+  node_type = iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
+  transport_type = iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+  const std::string character_device = "uverbs" + std::to_string(position);
+  set_text(name, model_.device_name);
+  set_text(dev_name, character_device);
+  set_text(dev_path, "/sys/class/infiniband_verbs/" + character_device);
+  set_text(ibdev_path, "/sys/class/infiniband/" + model_.device_name);
+  os::require(profile().ports.count <= kMaxPorts, EINVAL);
+  for (uint32_t port = 1; port <= profile().ports.count; ++port)
+    gids_.push_back(adapter::gid_table(node, model_, port));
+}
+
+ibv_device_attr_ex Device::attributes() const {
+  const adapter::Identity& identity = profile().identity;
+  const adapter::Limits& limits = profile().limits;
+  const auto count = [](uint32_t limit) { return static_cast<int>(limit); };
+  ibv_device_attr_ex extended{};
+  extended.orig_attr = {.node_guid = guid_,
+                        .sys_image_guid = guid_,
+                        .max_mr_size = limits.max_mr_size,
+                        .page_size_cap = limits.page_size_cap,
+                        .vendor_id = identity.vendor_id,
+                        .vendor_part_id = identity.vendor_part_id,
+                        .hw_ver = identity.hw_ver,
+                        .max_qp = count(limits.max_qp),
+                        .max_qp_wr = count(limits.max_qp_wr),
+                        .device_cap_flags = limits.device_cap_flags & kCapabilities,
+                        .max_sge = count(limits.max_sge),
+                        .max_sge_rd = count(limits.max_sge_rd),
+                        .max_cq = count(limits.max_cq),
+                        .max_cqe = count(limits.max_cqe),
+                        .max_mr = count(limits.max_mr),
+                        .max_pd = count(limits.max_pd),
+                        .max_qp_rd_atom = count(limits.max_qp_rd_atom),
+                        .max_res_rd_atom = count(limits.max_res_rd_atom),
+                        .max_qp_init_rd_atom = count(limits.max_qp_init_rd_atom),
+                        .atomic_cap = limits.atomic_cap,
+                        .max_ah = count(limits.max_ah),
+                        .max_srq = count(limits.max_srq),
+                        .max_srq_wr = count(limits.max_srq_wr),
+                        .max_srq_sge = count(limits.max_srq_sge),
+                        .max_pkeys = static_cast<uint16_t>(limits.max_pkeys),
+                        .local_ca_ack_delay = static_cast<uint8_t>(limits.local_ca_ack_delay),
+                        .phys_port_cnt = static_cast<uint8_t>(profile().ports.count)};
+  set_text(extended.orig_attr.fw_ver, identity.fw_ver.data());
+  extended.device_cap_flags_ex = extended.orig_attr.device_cap_flags;
+  extended.phys_port_cnt_ex = profile().ports.count;
+  if (profile().features.timestamps) {
+    extended.completion_timestamp_mask = std::numeric_limits<int64_t>::max();
+    extended.hca_core_clock = kClockKhz;
+  }
+  return extended;
+}
+
+ibv_port_attr Device::port_attributes(uint32_t port) const {
+  constexpr uint8_t kLinkUp = 5;
+  constexpr uint8_t kUsualSubnetTimeout = 18;
+  check_port(port);
+  const adapter::Ports& ports = profile().ports;
+  const bool infiniband = ports.link_layer == adapter::LinkLayer::kInfiniBand;
+  return {.state = IBV_PORT_ACTIVE,
+          .max_mtu = ports.max_mtu,
+          .active_mtu = ports.active_mtu,
+          .gid_tbl_len = static_cast<int>(ports.gid_tbl_len),
+          .port_cap_flags = ports.port_cap_flags,
+          .max_msg_sz = ports.max_msg_sz,
+          .pkey_tbl_len = static_cast<uint16_t>(ports.pkey_tbl_len),
+          .sm_lid = static_cast<uint16_t>(infiniband ? 1 : 0),
+          .max_vl_num = static_cast<uint8_t>(ports.max_vl_num),
+          .subnet_timeout = infiniband ? kUsualSubnetTimeout : uint8_t{0},
+          .active_width = static_cast<uint8_t>(ports.active_width),
+          .active_speed = static_cast<uint8_t>(ports.active_speed),
+          .phys_state = kLinkUp,
+          .link_layer = static_cast<uint8_t>(infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET),
+          .flags = static_cast<uint8_t>(ports.requires_grh ? IBV_QPF_GRH_REQUIRED : 0)};
+}
+
+// The fabric is one partition, the default one.
+uint16_t Device::pkey(uint32_t port, uint32_t index) const {
+  check_port(port);
+  os::require(index < profile().ports.pkey_tbl_len, EINVAL);
+  return index == 0 ? 0xffff : 0;
+}
+
+const std::vector<adapter::GidEntry>& Device::gids(uint32_t port) const {
+  check_port(port);
+  return gids_[port - 1];
+}
+
+Framing Device::framing(const adapter::GidEntry& entry) const {
+  if (transport_type == IBV_TRANSPORT_IWARP) return Framing::kIwarp;
+  if (profile().ports.link_layer == adapter::LinkLayer::kInfiniBand) return Framing::kInfiniBand;
+  return entry.type == IBV_GID_TYPE_ROCE_V2 ? Framing::kRoceV2 : Framing::kRoceV1;
+}
+
+void Device::check_port(uint32_t port) const { os::require(port >= 1 && port <= gids_.size(), EINVAL); }
+
+}  // namespace softhca::device

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "adapter/identity.h"
+#include "device/records.h"
+
+namespace softhca::device {
+
+struct DeviceAbi : ibv_device {
+  // The vendors' libraries know their own devices by a pointer that follows the public struct.
+  std::array<std::byte, 256> provider_data;
+};
+
+// An entry of the device list: an adapter's identity and limits, which are known without joining a fabric.
+class Device : public DeviceAbi {
+ public:
+  Device(adapter::ResolvedAdapter model, uint32_t position, std::string_view node);
+
+  [[nodiscard]] const adapter::ResolvedAdapter& model() const { return model_; }
+  [[nodiscard]] const adapter::Profile& profile() const { return model_.profile; }
+  [[nodiscard]] uint32_t position() const { return position_; }
+  [[nodiscard]] __be64 guid() const { return guid_; }
+
+  [[nodiscard]] ibv_device_attr_ex attributes() const;
+  // All but what only an open adapter has: the LID and the counters.
+  [[nodiscard]] ibv_port_attr port_attributes(uint32_t port) const;
+  [[nodiscard]] uint16_t pkey(uint32_t port, uint32_t index) const;
+
+  // The populated entries. Throws EINVAL, as do the others, for a port that does not exist.
+  [[nodiscard]] const std::vector<adapter::GidEntry>& gids(uint32_t port) const;
+  [[nodiscard]] Framing framing(const adapter::GidEntry& entry) const;
+  void check_port(uint32_t port) const;
+
+ private:
+  adapter::ResolvedAdapter model_;
+  uint32_t position_;
+  __be64 guid_;
+  std::vector<std::vector<adapter::GidEntry>> gids_;
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,104 @@
+// What the device needs from the room above it: membership, addresses, and a way to move requests.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/host.h"
+#include "os/arena.h"
+#include "os/clock.h"
+
+namespace softhca::device {
+
+// Carries one QP's requests, one piece at a time. Calls are made under the QP's send lock, and none of them waits.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  // Does ahead of time whatever reaching that QP takes.
+  virtual void prepare(uint32_t dest_qp) = 0;
+
+  // After Verdict::kPending the next call repeats the request, unless it is abandoned.
+  virtual Reply transmit(const Request& request) = 0;
+  virtual void abandon() = 0;
+};
+
+enum class Resource : uint8_t { kPd, kKey, kCq, kQp, kSrq, kAh };
+constexpr size_t kResources = 6;
+
+enum class Pool : uint8_t { kTranslation, kReceiveRings };
+constexpr size_t kPools = 2;
+
+// This process's hold on an adapter, whose limits and tables it shares with every other process that has it open.
+class Adapter {
+ public:
+  virtual ~Adapter() = default;
+
+  // Ports count from 1.
+  [[nodiscard]] virtual uint16_t lid(uint32_t port) const = 0;
+
+  // False if all processes together already have as many as the adapter allows.
+  virtual bool take(Resource resource) = 0;
+  virtual void give_back(Resource resource) noexcept = 0;
+
+  // Returns a handle, or 0 if there is no room.
+  virtual uint32_t allocate(Pool pool, uint64_t entries) = 0;
+  virtual void release(Pool pool, uint32_t handle) noexcept = 0;
+
+  // A catastrophic error. It lasts until every process has let go.
+  virtual void fail() = 0;
+  [[nodiscard]] virtual bool failed() const = 0;
+};
+
+// Who is still there.
+class Membership {
+ public:
+  // Whether the process answers. It costs no system call.
+  [[nodiscard]] virtual bool is_alive(ProcessId process) const = 0;
+  // Stronger than not being alive: none of its threads will run another instruction.
+  [[nodiscard]] virtual bool is_gone(ProcessId process) const = 0;
+  [[nodiscard]] virtual std::string describe(ProcessId process) const = 0;
+
+ protected:
+  ~Membership() = default;
+};
+
+class Fabric {
+ public:
+  virtual ~Fabric() = default;
+
+  virtual Host& self() = 0;
+  virtual os::Arena& arena() = 0;
+  [[nodiscard]] virtual const Membership& members() const = 0;
+
+  // Called by the progress thread, first and last: the process is alive for as long as that thread runs.
+  virtual void join() noexcept = 0;
+  virtual void leave() = 0;
+  virtual void sleep(os::Instant deadline) = 0;
+  // After each sleep.
+  virtual void read_messages() = 0;
+  // Whenever attention has been called.
+  virtual void serve() = 0;
+
+  // `position` is the adapter's place in this process's device list.
+  virtual std::unique_ptr<Adapter> open_adapter(uint32_t position, const adapter::ResolvedAdapter& model) = 0;
+
+  virtual uint32_t bind_qp(uint32_t index) = 0;
+  virtual void unbind_qp(uint32_t qp_num) noexcept = 0;
+  virtual std::unique_ptr<Link> create_link() = 0;
+
+  // Throws EFAULT unless the memory is mapped with those rights. Returns the size of the pages behind it.
+  virtual size_t check_memory(os::Range range, bool write) = 0;
+  // Each region's memory is exposed while peers may touch it. No deferred work may run during either call.
+  virtual std::vector<Extent> expose(os::Range range, bool peers_have_access) = 0;
+  virtual void withdraw(os::Range range) = 0;
+
+  // The child is no member. It gives up whatever would keep the parent's place, or share the parent's memory.
+  virtual void before_fork() = 0;
+  virtual void after_fork_in_parent() = 0;
+  virtual void after_fork_in_child() = 0;
+};
+
+}  // namespace softhca::device

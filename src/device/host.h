@@ -1,0 +1,77 @@
+#pragma once
+
+#include <memory>
+
+#include "device/records.h"
+
+namespace softhca::device {
+
+// The records in one process's segment.
+class Records {
+ public:
+  explicit Records(std::shared_ptr<os::Segment> segment)
+      : segment_(std::move(segment)), header_(segment_->at<Header>(0)) {}
+
+  [[nodiscard]] os::Segment& segment() const { return *segment_; }
+  [[nodiscard]] Header& header() const { return header_; }
+
+  // Null if there has never been a record at that index.
+  template <class Directory>
+  typename Directory::Type* find(Directory& directory, uint32_t index) {
+    using Record = typename Directory::Type;
+    if (index >= Directory::kCapacity) return nullptr;
+    const Offset page = directory.pages[index / Directory::kPageRecords].load(std::memory_order_acquire);
+    return page == 0 ? nullptr : &segment_->at<Record>(page + index % Directory::kPageRecords * sizeof(Record));
+  }
+
+ private:
+  std::shared_ptr<os::Segment> segment_;
+  Header& header_;
+};
+
+enum class Direction : uint8_t { kIntoHost, kOutOfHost };
+enum class Moved : uint8_t { kDone, kFault, kUnreachable };
+
+// Bytes of a region, at the address that they have in the host.
+struct Place {
+  RegionRecord* region;
+  uintptr_t address;
+};
+
+// A process, this one or another, as the responder acts on it. A fabric supplies the ways to reach it.
+class Host : public Records {
+ public:
+  using Records::Records;
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+  virtual ~Host() = default;
+
+  [[nodiscard]] virtual ProcessId id() const = 0;
+
+  // With `ends_message`, the final byte lands after all the others.
+  virtual Moved move(Direction direction, Place place, Spans spans, bool ends_message) = 0;
+
+  // Performs an atomic operation on the word at `place`.
+  virtual Moved apply(Place place, const Operation& atomic, uint64_t& original) = 0;
+
+  // Writes a token to one of the host's completion channels.
+  virtual bool signal(const os::FileRef& channel, uint32_t token) = 0;
+
+  // Has the owner attend to a task, or with none to the fabric's own business.
+  void call_attention(TaskId task);
+  void call_attention();
+
+  // Ends the progress thread's sleep, if it sleeps.
+  void wake();
+
+  // Moves a QP that is receiving to ERR. False if it was in no such state.
+  bool fail_qp(QpRecord& qp);
+  void raise(QpRecord& qp, ibv_event_type event);
+
+ private:
+  virtual bool send_wakeup() = 0;
+};
+
+constexpr bool can_receive(ibv_qp_state state) { return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE; }
+
+}  // namespace softhca::device

@@ -1,0 +1,51 @@
+// Keys, and the one check that every access to a region passes.
+#pragma once
+
+#include "device/cause.h"
+#include "device/host.h"
+
+namespace softhca::device {
+
+// A key is a scrambled index and an 8-bit tag that changes with each use of that index. The scrambling differs
+// between processes, so that one's own key, or a nearby number, does not happen to work at a peer.
+constexpr uint32_t kKeyIndexMask = 0xffffff;
+constexpr uint32_t kKeyScramble = 0x9e3779;
+constexpr uint32_t kKeyUnscramble = 0xb382c9;
+static_assert((kKeyScramble * kKeyUnscramble & kKeyIndexMask) == 1);
+
+constexpr uint32_t make_key(uint64_t secret, uint32_t index, uint8_t tag) {
+  return (index * kKeyScramble ^ static_cast<uint32_t>(secret)) << 8 | tag;
+}
+
+constexpr uint32_t key_index(uint64_t secret, uint32_t key) {
+  return (key >> 8 ^ static_cast<uint32_t>(secret)) * kKeyUnscramble & kKeyIndexMask;
+}
+
+enum class KeyUse : uint8_t {
+  kLocal,
+  kRemote,
+  kCarried,  // for bytes that arrived before the region was revoked
+};
+
+struct Access {
+  Cause cause;
+  Place place;
+};
+
+// The caller is announced in `host`, or for kCarried holds the CQ's lock: either keeps the region from going away.
+inline Access check_access(Records& host, KeyUse use, uint32_t pd, uint32_t rights, const ibv_sge& bytes) {
+  RegionRecord* region = host.find(host.header().regions, key_index(host.header().secret, bytes.lkey));
+  if (region == nullptr) return {Cause::kUnknownKey};
+  uint64_t lkey = region->key;
+  if (use == KeyUse::kCarried) lkey &= ~RegionRecord::kRevoked;
+  if (lkey == 0 || lkey >= RegionRecord::kRevoked || bytes.lkey != (use == KeyUse::kRemote ? region->rkey : lkey)) {
+    return {Cause::kUnknownKey};
+  }
+  if (region->pd != pd) return {Cause::kWrongDomain};
+  if ((region->access & rights) != rights) return {Cause::kNoRights};
+  const uint64_t offset = bytes.addr - region->iova;
+  if (offset > region->length || bytes.length > region->length - offset) return {Cause::kOutOfBounds};
+  return {Cause::kNone, {region, region->address + offset}};
+}
+
+}  // namespace softhca::device

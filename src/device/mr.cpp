@@ -1,0 +1,114 @@
+#include "device/mr.h"
+
+#include "device/keys.h"
+#include "os/tools.h"
+
+namespace softhca::device {
+namespace {
+
+constexpr uint32_t kRemoteChange = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+// Peers write to a receive's buffer, so that one is theirs to reach as well.
+constexpr uint32_t kPeerAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | kRemoteChange;
+constexpr uint32_t kKnownAccess = kPeerAccess | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
+                                  IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
+
+// In the order of the kernel's checks.
+void check(const adapter::Profile& profile, const Registration& wanted) {
+  const uint32_t access = wanted.access;
+  os::require((access & IBV_ACCESS_ZERO_BASED) != 0 || (wanted.address ^ wanted.iova) % adapter::kPageBytes == 0,
+              EINVAL);
+  os::require((access & ~kKnownAccess) == 0, EINVAL);
+  os::require((access & kRemoteChange) == 0 || (access & IBV_ACCESS_LOCAL_WRITE) != 0, EINVAL);
+  os::require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
+  const uintptr_t end = wanted.address + wanted.length;
+  os::require(end >= wanted.address && os::round_up(end, os::page_size()) >= end, EINVAL);
+  os::require(!profile.memory.mr_size_checked || wanted.length <= profile.limits.max_mr_size, EINVAL);
+}
+
+}  // namespace
+
+MemoryRegion::Pinned::Pinned(Context& context, const Registration& registration)
+    : context_(context), registration_(registration), domain_(context, registration.domain), charge_(context) {
+  const adapter::Profile& profile = context.profile();
+  Fabric& fabric = context.process().fabric();
+  check(profile, registration);
+  charge_.lock_pages(adapter::pages_spanned(registration.address, registration.length));
+
+  const bool writable = (registration.access & IBV_ACCESS_LOCAL_WRITE) != 0;
+  const size_t page_bytes = fabric.check_memory(range(), writable);
+  charge_.allocate(Pool::kTranslation,
+                   adapter::region_cost(profile, registration.address, registration.length, page_bytes));
+  if (writable) os::mark_defined(os::pointer_to(registration.address), registration.length);
+
+  const auto paused = context.process().progress().pause();
+  keep_extents(fabric.expose(range(), (registration.access & kPeerAccess) != 0));
+}
+
+MemoryRegion::Pinned::~Pinned() {
+  const auto paused = context_.process().progress().pause();
+  context_.process().fabric().withdraw(range());
+}
+
+void MemoryRegion::Pinned::keep_extents(const std::vector<Extent>& extents) {
+  if (extents.empty()) return;
+  try {
+    extents_ = os::Block(context_.process().arena(), extents.size() * sizeof(Extent));
+    std::copy(extents.begin(), extents.end(), &extents_.as<Extent>());
+    extent_count_ = extents.size();
+  } catch (const std::exception&) {
+    // Extents only make peers faster. Without them they reach the same pages by another tier.
+  }
+}
+
+void MemoryRegion::Pinned::describe(RegionRecord& record) const {
+  record.pd = domain_->handle;
+  record.access = registration_.access;
+  record.iova = (registration_.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : registration_.iova;
+  record.length = adapter::kept_length(context_.profile(), registration_.length);
+  record.address = registration_.address;
+  record.extents = extents_.offset();
+  record.extent_count = extent_count_;
+}
+
+MemoryRegion::MemoryRegion(Context& owner, const Registration& registration)
+    : ibv_mr{&owner.context},
+      Object(owner),
+      pinned_(std::make_unique<Pinned>(owner, registration)),
+      key_(owner, Resource::kKey),
+      record_(owner.process().regions()) {
+  const uint64_t secret = owner.process().host().header().secret;
+  // Odd, so that no key is 0 and none is another's plus 1.
+  const auto tag = static_cast<uint8_t>(((secret >> 32) + record_.index() + record_.generation()) * 2 + 1);
+  handle = record_.index();
+  lkey = make_key(secret, record_.index(), tag);
+  rkey = owner.profile().strict.distinct_keys ? lkey ^ 0x80 : lkey;
+  record_->rkey = rkey;
+  publish();
+}
+
+void MemoryRegion::reregister(const Registration& registration) {
+  owner().check_health();
+  auto pinned = std::make_unique<Pinned>(owner(), registration);
+  revoke();
+  pinned_.swap(pinned);
+  publish();
+}
+
+void MemoryRegion::publish() {
+  pd = registration().domain;
+  addr = os::pointer_to(registration().address);
+  length = registration().length;
+  pinned_->describe(*record_);
+  record_->key = lkey;
+}
+
+void MemoryRegion::revoke() {
+  record_->key |= RegionRecord::kRevoked;
+  owner().process().await_announcers(Subject::anything());
+  // Those bytes have arrived, as far as their sender knows, and cannot be placed once the key is gone.
+  if (record_->has_carried_bytes) owner().collect_completions();
+  record_->has_carried_bytes = false;
+  record_->key = 0;
+}
+
+}  // namespace softhca::device

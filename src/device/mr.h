@@ -1,0 +1,60 @@
+#pragma once
+
+#include "device/pd.h"
+
+namespace softhca::device {
+
+struct Registration {
+  ProtectionDomain* domain;
+  uintptr_t address;
+  size_t length;
+  uint64_t iova;
+  uint32_t access;
+};
+
+class MemoryRegion : public ibv_mr, public Object {
+ public:
+  MemoryRegion(Context& owner, const Registration& registration);
+
+  [[nodiscard]] const Registration& registration() const { return pinned_->registration(); }
+
+  // The keys stay the same. If it throws, the region is as it was.
+  void reregister(const Registration& registration);
+
+  void shut() override { revoke(); }
+
+ private:
+  // A checked registration, what it is charged, and its pages' exposure to peers.
+  class Pinned {
+   public:
+    Pinned(Context& context, const Registration& registration);
+    Pinned(const Pinned&) = delete;
+    Pinned& operator=(const Pinned&) = delete;
+    ~Pinned();
+
+    [[nodiscard]] const Registration& registration() const { return registration_; }
+    void describe(RegionRecord& record) const;
+
+   private:
+    [[nodiscard]] os::Range range() const {
+      return {registration_.address, registration_.address + registration_.length};
+    }
+    void keep_extents(const std::vector<Extent>& extents);
+
+    Context& context_;
+    Registration registration_;
+    Use<ProtectionDomain> domain_;
+    Charge charge_;
+    os::Block extents_;
+    uint32_t extent_count_ = 0;
+  };
+
+  void publish();
+  void revoke();
+
+  std::unique_ptr<Pinned> pinned_;
+  Charge key_;
+  RecordTable<RegionDirectory>::Entry record_;
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <utility>
+
+#include "adapter/outcome.h"
+#include "os/error.h"
+
+namespace softhca::device {
+
+class Context;
+
+// Anything that a program creates on a context. The context owns it.
+class Object {
+ public:
+  explicit Object(Context& owner) : owner_(owner) {}
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+  virtual ~Object() = default;
+
+  [[nodiscard]] Context& owner() const { return owner_; }
+  [[nodiscard]] bool is_busy() const { return users_ != 0; }
+
+  // The part of destruction that involves others: peers, the progress thread and the program's event handlers.
+  virtual void shut() {}
+  virtual void on_adapter_failure() {}
+
+ protected:
+  // Drops the object's undelivered asynchronous events, and waits until the program has acknowledged the others.
+  void retract_events(pthread_mutex_t& mutex, pthread_cond_t& acknowledgement, const uint32_t& acknowledged);
+  void await_acknowledgements(pthread_mutex_t& mutex, pthread_cond_t& acknowledgement, const uint32_t& acknowledged,
+                              uint32_t delivered) const;
+
+ private:
+  template <class>
+  friend class Use;
+  friend class Context;
+  friend class AsyncEvents;
+
+  Context& owner_;
+  std::atomic<uint32_t> users_{0};
+  uint32_t events_delivered_ = 0;
+  std::list<std::unique_ptr<Object>>::iterator place_;
+};
+
+// A reference that makes destroying its target fail with EBUSY. It may be null.
+template <class T>
+class Use {
+ public:
+  Use() = default;
+  // Throws EINVAL for an object of another context.
+  Use(const Context& context, T* target) : target_(target) {
+    if (target == nullptr) return;
+    os::require(&target->owner() == &context, EINVAL);
+    ++target->users_;
+  }
+  Use(Use&& other) noexcept : target_(std::exchange(other.target_, nullptr)) {}
+  Use& operator=(Use&& other) noexcept {
+    std::swap(target_, other.target_);
+    return *this;
+  }
+  ~Use() {
+    if (target_ != nullptr) --target_->users_;
+  }
+
+  [[nodiscard]] T* get() const { return target_; }
+  T& operator*() const { return *target_; }
+  T* operator->() const { return target_; }
+  explicit operator bool() const { return target_ != nullptr; }
+
+ private:
+  T* target_ = nullptr;
+};
+
+// An error of 0 leaves errno as it was.
+template <class Grant>
+Grant granted(const adapter::Outcome<Grant>& outcome) {
+  if (!outcome) os::fail(outcome.refusal().error);
+  return *outcome;
+}
+
+}  // namespace softhca::device

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "device/charge.h"
+#include "device/context.h"
+
+namespace softhca::device {
+
+// Its QPs share one doorbell register, and take no lock to ring it.
+class ThreadDomain : public ibv_td, public Object {
+ public:
+  explicit ThreadDomain(Context& owner)
+      : ibv_td{&owner.context},
+        Object(owner),
+        doorbell_(owner.doorbells(), Doorbells::Assignment::For::kThreadDomain) {}
+
+  [[nodiscard]] const Doorbells::Assignment& doorbell() const { return doorbell_; }
+
+ private:
+  Doorbells::Assignment doorbell_;
+};
+
+class ProtectionDomain : public ibv_pd, public Object {
+ public:
+  explicit ProtectionDomain(Context& owner)
+      : ibv_pd{&owner.context, owner.process().next_domain_number()}, Object(owner), charge_(owner, Resource::kPd) {}
+
+  // A parent domain: `base` under another name, perhaps with a thread domain.
+  ProtectionDomain(Context& owner, ProtectionDomain& base, ThreadDomain* thread_domain)
+      : ibv_pd{&owner.context, base.handle},
+        Object(owner),
+        charge_(owner),
+        base_(owner, &base),
+        thread_domain_(owner, thread_domain) {}
+
+  [[nodiscard]] bool is_parent_domain() const { return static_cast<bool>(base_); }
+  [[nodiscard]] const ThreadDomain* thread_domain() const { return thread_domain_.get(); }
+
+ private:
+  Charge charge_;
+  Use<ProtectionDomain> base_;
+  Use<ThreadDomain> thread_domain_;
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,84 @@
+#include "device/process.h"
+
+#include <sys/resource.h>
+
+#include "device/context.h"
+
+namespace softhca::device {
+namespace {
+
+std::optional<uint64_t> memlock_limit(const adapter::MemlockSetting& setting) {
+  if (!setting.inherit) return setting.bytes;
+  rlimit limit{};
+  os::checked(getrlimit(RLIMIT_MEMLOCK, &limit));
+  return limit.rlim_cur == RLIM_INFINITY ? std::nullopt : std::optional<uint64_t>(limit.rlim_cur);
+}
+
+}  // namespace
+
+Process::Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock)
+    : fabric_(std::move(fabric)),
+      host_(fabric_->self()),
+      regions_(host_, arena(), host_.header().regions),
+      qps_(host_, arena(), host_.header().qps),
+      cqs_(host_, arena(), host_.header().cqs),
+      receive_queues_(host_, arena(), host_.header().receive_queues),
+      memlock_(memlock),
+      progress_(*fabric_,
+                [this] {
+                  for (const auto& context : contexts_) context->notice_failure();
+                }),
+      id_(host_.id()) {}
+
+Process::~Process() = default;
+
+std::shared_ptr<Adapter> Process::open_adapter(const Device& device) {
+  std::weak_ptr<Adapter>& known = adapters_[device.position()];
+  if (auto adapter = known.lock()) return adapter;
+  std::shared_ptr<Adapter> adapter = fabric_->open_adapter(device.position(), device.model());
+  for (uint32_t port = 1; port <= device.profile().ports.count; ++port) {
+    PortRecord& record = host_.header().ports.at(port_index(device, port));
+    record.lid = adapter->lid(port);
+    record.gid_count = 0;
+    for (const adapter::GidEntry& entry : device.gids(port)) {
+      record.gids.at(record.gid_count) = std::bit_cast<Gid>(entry.gid);
+      record.framings.at(record.gid_count++) = device.framing(entry);
+    }
+  }
+  known = adapter;
+  return adapter;
+}
+
+Context& Process::open(Device& device) {
+  auto context = std::make_unique<Context>(*this, device, open_adapter(device));
+  const auto paused = progress_.pause();
+  return *contexts_.emplace_back(std::move(context));
+}
+
+void Process::close(Context& context) {
+  std::unique_ptr<Context> closed;
+  const auto paused = progress_.pause();
+  const auto place =
+      std::find_if(contexts_.begin(), contexts_.end(), [&](auto& open) { return open.get() == &context; });
+  closed = std::move(*place);
+  contexts_.erase(place);
+}
+
+void Process::await_announcers(Subject subject) const {
+  device::await_announcers(host_.header(), subject, fabric_->members());
+}
+
+void Process::lock_pages(uint64_t pages) {
+  const uint64_t before = locked_pages_.fetch_add(pages);
+  if (const int error = adapter::check_memlock(memlock_limit(memlock_), before, pages)) {
+    unlock_pages(pages);
+    os::fail(error);
+  }
+}
+
+void Process::abandon_in_child() {
+  abandoned_ = true;
+  fabric_->after_fork_in_child();
+}
+
+}  // namespace softhca::device

@@ -1,0 +1,147 @@
+#include "device/progress.h"
+
+#include <bit>
+
+#include "os/thread.h"
+#include "os/tools.h"
+
+namespace softhca::device {
+namespace {
+
+template <class Visit>
+void take_bits(std::atomic<uint64_t>& word, uint32_t first, Visit visit) {
+  if (word == 0) return;
+  for (uint64_t bits = word.exchange(0); bits != 0; bits &= bits - 1) visit(first + std::countr_zero(bits));
+}
+
+// Deferred work has no caller to return an error to.
+template <class Work>
+void reporting_failure(Work work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    os::warn(std::string("deferred work failed: ") + error.what());
+  }
+}
+
+}  // namespace
+
+Progress::Progress(Fabric& fabric, std::function<void()> after_sleep)
+    : fabric_(fabric), attention_(fabric.self().header().attention), after_sleep_(std::move(after_sleep)) {
+  std::atomic<bool> joined{false};
+  const os::SignalBlock no_signals;
+  thread_ = std::thread([this, &joined] {
+    const os::HiddenFromTsan hidden;
+    pthread_setname_np(pthread_self(), "softhca");
+    fabric_.join();
+    joined = true;
+    run();
+    fabric_.leave();
+  });
+  for (os::Backoff backoff; !joined;) backoff.pause();
+}
+
+Progress::~Progress() { stop(); }
+
+void Progress::stop() {
+  if (stopping_.exchange(true)) return;
+  fabric_.self().wake();
+  thread_.join();
+}
+
+void Progress::run() {
+  while (!stopping_) {
+    const os::Instant deadline = next_due_;
+    sleeping_until_ = deadline;
+    // Sequentially consistent: whoever adds work after these checks sees that we sleep, and until when.
+    ++attention_.sleeps;
+    if (!attention_.any && !stopping_ && next_due_.load() >= deadline) fabric_.sleep(deadline);
+    ++attention_.sleeps;
+
+    const auto working = pause();
+    reporting_failure([&] {
+      fabric_.read_messages();
+      after_sleep_();
+    });
+    work();
+  }
+}
+
+void Progress::help_if_due() {
+  if (!attention_.any && os::Clock::now() < next_due_.load()) return;
+  const std::unique_lock working(work_, std::try_to_lock);
+  if (!working) return;
+  const os::CancellationBlock uncancellable;
+  work();
+}
+
+void Progress::work() {
+  if (attention_.any.exchange(false)) {
+    reporting_failure([&] { fabric_.serve(); });
+    attend_called();
+  }
+  attend_due();
+}
+
+void Progress::attend(TaskId id) {
+  if (id < tasks_.size() && tasks_[id] != nullptr) reporting_failure([&] { tasks_[id]->attend(); });
+}
+
+void Progress::attend_called() {
+  constexpr uint32_t kBits = Attention::kBits;
+  for (uint32_t top = 0; size_t{top} * kBits * kBits < tasks_.size(); ++top) {
+    take_bits(attention_.groups[top], top * kBits, [&](uint32_t group) {
+      take_bits(attention_.tasks[group], group * kBits, [&](TaskId id) { attend(id); });
+    });
+  }
+}
+
+void Progress::attend_due() {
+  for (const os::Instant now = os::Clock::now(); next_due_.load() <= now;) {
+    std::unique_lock lock(timer_lock_);
+    const TaskId id = timers_.extract(timers_.begin()).value().second;
+    due_at_[id] = os::kNever;
+    next_due_ = timers_.empty() ? os::kNever : timers_.begin()->first;
+    lock.unlock();
+    attend(id);
+  }
+}
+
+// A task has one timer, the earliest that it asked for. It asks again for any later one when it is attended.
+void Progress::schedule(TaskId id, os::Instant when) {
+  {
+    const std::lock_guard lock(timer_lock_);
+    if (id >= due_at_.size()) due_at_.resize(id + 1, os::kNever);
+    if (due_at_[id] <= when) return;
+    timers_.emplace(when, id);
+    timers_.erase({std::exchange(due_at_[id], when), id});
+    next_due_ = timers_.begin()->first;
+  }
+  if (when < sleeping_until_.load()) fabric_.self().wake();
+}
+
+Progress::Enrolment::Enrolment(Progress& progress) : progress_(progress) {
+  const auto paused = progress.pause();
+  if (progress.free_ids_.empty()) {
+    os::require(progress.tasks_.size() < kMaxTasks, ENOMEM);
+    progress.tasks_.push_back(nullptr);
+    // So that giving an id back cannot fail.
+    progress.free_ids_.reserve(progress.tasks_.capacity());
+    progress.free_ids_.push_back(progress.tasks_.size() - 1);
+  }
+  id_ = progress.free_ids_.back();
+  progress.free_ids_.pop_back();
+}
+
+Progress::Enrolment::~Enrolment() {
+  const auto paused = progress_.pause();
+  progress_.tasks_[id_] = nullptr;
+  progress_.free_ids_.push_back(id_);
+}
+
+void Progress::Enrolment::assign(Task* task) {
+  const auto paused = progress_.pause();
+  progress_.tasks_[id_] = task;
+}
+
+}  // namespace softhca::device

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "device/fabric.h"
+
+namespace softhca::device {
+
+// An object with work that cannot be done at a doorbell: a retry, or something that a peer has left for it.
+class Task {
+ public:
+  // Runs under the work lock, perhaps inside a poll, so it waits for nothing. It may be called with nothing to do.
+  virtual void attend() = 0;
+
+ protected:
+  ~Task() = default;
+};
+
+// Runs deferred work, in a thread of its own and in any thread that polls: on a busy machine ours may not get a core.
+class Progress {
+ public:
+  // `after_sleep` runs in the progress thread, under the work lock.
+  Progress(Fabric& fabric, std::function<void()> after_sleep);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  // Ends the thread, and with it the process's membership.
+  void stop();
+
+  void help() {
+    if (attention_.any.load(std::memory_order_relaxed) || next_due_.load(std::memory_order_relaxed) != os::kNever) {
+      help_if_due();
+    }
+  }
+
+  // While this is held no deferred work runs, and the progress thread stores to none of this process's private memory.
+  [[nodiscard]] std::unique_lock<os::SpinLock> pause() { return std::unique_lock(work_); }
+
+  // A task's id, for as long as this object lives.
+  class Enrolment {
+   public:
+    explicit Enrolment(Progress& progress);
+    Enrolment(const Enrolment&) = delete;
+    Enrolment& operator=(const Enrolment&) = delete;
+    ~Enrolment();
+
+    [[nodiscard]] TaskId id() const { return id_; }
+    void start(Task& task) { assign(&task); }
+    void stop() { assign(nullptr); }
+    void attend_at(os::Instant when) const { progress_.schedule(id_, when); }
+    void attend_soon() const { attend_at(os::Clock::now() + std::chrono::microseconds(200)); }
+
+   private:
+    void assign(Task* task);
+
+    Progress& progress_;
+    TaskId id_;
+  };
+
+ private:
+  void run();
+  void help_if_due();
+  void work();
+  void attend(TaskId id);
+  void attend_called();
+  void attend_due();
+  void schedule(TaskId id, os::Instant when);
+
+  Fabric& fabric_;
+  Attention& attention_;
+  std::function<void()> after_sleep_;
+
+  os::SpinLock work_;  // a task must not be destroyed, or attended twice, while it is being attended
+  std::vector<Task*> tasks_;
+  std::vector<TaskId> free_ids_;
+
+  std::mutex timer_lock_;  // posting threads set timers while another thread runs them
+  std::set<std::pair<os::Instant, TaskId>> timers_;
+  std::vector<os::Instant> due_at_;
+  std::atomic<os::Instant> next_due_{os::kNever};
+  std::atomic<os::Instant> sleeping_until_{os::kNever};
+
+  std::atomic<bool> stopping_{false};
+  std::thread thread_;
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,96 @@
+#pragma once
+
+#include "device/requester.h"
+#include "device/srq.h"
+#include "device/wr_builder.h"
+
+namespace softhca::device {
+
+struct QpRequest {
+  ProtectionDomain* domain;
+  CompletionQueue* send_cq;
+  CompletionQueue* recv_cq;
+  SharedReceiveQueue* srq;
+  void* qp_context;
+  adapter::QpRequest size;
+  bool signal_all;
+};
+
+// Joins a QP's queues, its requester and its responder's record, and moves them through the QP's states together.
+// Locks are taken in this order: work lock, send lock, receive queue's, CQ's.
+class QueuePair : public ibv_qp_ex, public Object, private Task {
+ public:
+  QueuePair(Context& owner, const QpRequest& request);
+
+  static QueuePair& of(ibv_qp* abi) { return *static_cast<QueuePair*>(reinterpret_cast<ibv_qp_ex*>(abi)); }
+  [[nodiscard]] const ibv_qp_cap& granted_cap() const { return grant_.reported; }
+  [[nodiscard]] bool is_extended() const { return builder_ != nullptr; }
+
+  int post_send(ibv_send_wr* request, ibv_send_wr** bad);
+  int post_receive(ibv_recv_wr* request, ibv_recv_wr** bad);
+
+  // ibv_wr_start takes the send lock, and ibv_wr_complete or ibv_wr_abort gives it up.
+  void begin_batch();
+  [[nodiscard]] WrBuilder& batch() { return *builder_; }
+  int end_batch(bool post);
+
+  void modify(const ibv_qp_attr& wanted, int mask);
+  void query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creation);
+
+  void shut() override;
+  void on_adapter_failure() override;
+
+ private:
+  // The QP's number, and its place on its CQs.
+  class Binding {
+   public:
+    explicit Binding(QueuePair& qp) : qp_(qp) {}
+    Binding(const Binding&) = delete;
+    Binding& operator=(const Binding&) = delete;
+    ~Binding();
+    void bind();
+
+   private:
+    QueuePair& qp_;
+    std::vector<std::pair<CompletionQueue*, uint64_t>> depths_;
+  };
+
+  [[nodiscard]] QpRecord& describe(const QpRequest& request);
+  [[nodiscard]] ReceiveQueue& receives() { return srq_ ? srq_->queue() : *own_receives_; }
+  [[nodiscard]] std::unique_lock<ReceiveQueue> receive_lock();
+  [[nodiscard]] const Doorbells::Assignment& doorbell() const;
+  [[nodiscard]] int refusal_in_error_state() const;
+  void ring_doorbell();
+  void run_requester();
+
+  bool change_state(ibv_qp_state from, const ibv_qp_attr& next, int mask);
+  void clear();
+  void attend() override;
+  void flush_receives();
+  void raise(ibv_event_type event);
+
+  Use<ProtectionDomain> domain_;
+  Use<CompletionQueue> send_cq_;
+  Use<CompletionQueue> recv_cq_;
+  Use<SharedReceiveQueue> srq_;
+  adapter::QpGrant grant_;
+  bool signal_all_;
+  Charge charge_;
+  std::optional<Doorbells::Assignment> own_doorbell_;
+  Progress::Enrolment task_;
+  RecordTable<QpDirectory>::Entry record_;
+
+  ThreadCheck thread_check_;
+  os::SpinLock send_lock_;  // orders posts, deferred sends and changes of state
+  SendQueue sends_;
+  Requester requester_;
+  std::unique_ptr<WrBuilder> builder_;
+  ibv_qp_attr attributes_{};
+  bool draining_ = false;
+
+  std::optional<ReceiveQueue> own_receives_;
+  bool receives_flushed_ = false;  // changed under both locks
+  Binding binding_;
+};
+
+}  // namespace softhca::device

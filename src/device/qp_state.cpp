@@ -1,0 +1,153 @@
+// A QP's changes of state: those that the program asks for, and those that errors bring about.
+#include "device/qp.h"
+#include "device/qp_transition.h"
+#include "device/rubbish.h"
+
+namespace softhca::device {
+
+// An SRQ's lock is not needed: a QP never takes what is still posted there.
+std::unique_lock<ReceiveQueue> QueuePair::receive_lock() {
+  return own_receives_ ? std::unique_lock(*own_receives_, std::defer_lock) : std::unique_lock<ReceiveQueue>();
+}
+
+void QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
+  owner().check_health();
+  const bool moves = (mask & IBV_QP_STATE) != 0;
+  if (owner().profile().protocol.connects_by_cm_only && moves && wanted.qp_state == IBV_QPS_RTR) return;
+  const std::lock_guard lock(send_lock_);
+  std::unique_lock receiving = receive_lock();
+  if (own_receives_) receiving.lock();
+
+  ibv_qp_attr next{};
+  ibv_qp_state from{};
+  do {
+    from = attributes_.qp_state = record_->state;
+    next = apply_transition(owner(), qp_base.qp_type, attributes_, wanted, mask);
+  } while (!change_state(from, next, mask));
+  attributes_ = next;
+  if (moves) qp_base.state = next.qp_state;
+
+  if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) {
+    owner().process().await_announcers(Subject::qp(record_.index()));
+  }
+  if (next.qp_state == IBV_QPS_RESET) clear();
+  if ((mask & IBV_QP_DEST_QPN) != 0) requester_.connect();
+  if (from == IBV_QPS_RTS && next.qp_state == IBV_QPS_SQD) draining_ = true;
+  run_requester();
+  if (next.qp_state == IBV_QPS_ERR) flush_receives();
+}
+
+// Tells the requester and the responder. False if a peer has put the QP in ERR since it was in `from`.
+bool QueuePair::change_state(ibv_qp_state from, const ibv_qp_attr& next, int mask) {
+  RequesterAttributes& requester = requester_.attributes();
+  Envelope& envelope = requester.envelope;
+  const bool datagrams = qp_base.qp_type == IBV_QPT_UD;
+  if ((mask & IBV_QP_AV) != 0) envelope = owner().route(next.ah_attr);
+  envelope.src_qp = qp_base.qp_num;
+  envelope.dest_qp = next.dest_qp_num;
+  envelope.qp_type = qp_base.qp_type;
+  envelope.mtu = datagrams ? owner().profile().ports.active_mtu : next.path_mtu;
+  envelope.pkey_valid = next.pkey_index == 0;
+  if ((mask & IBV_QP_SQ_PSN) != 0) requester.psn = next.sq_psn;
+  requester.timeout = next.timeout;
+  requester.retry_count = next.retry_cnt;
+  requester.rnr_retry = next.rnr_retry;
+
+  // A responder that is at work on the way to RESET must not see the attributes vanish.
+  if (next.qp_state != IBV_QPS_RESET) {
+    QpRecord& record = *record_;
+    record.dgid_prefix = envelope.dgid.prefix;
+    record.dgid_interface = envelope.dgid.interface;
+    record.dlid = envelope.dlid;
+    record.global = envelope.global;
+    record.framing = envelope.framing;
+    record.dest_qp = envelope.dest_qp;
+    record.mtu = envelope.mtu;
+    record.pkey_valid = envelope.pkey_valid;
+    record.qkey = next.qkey;
+    record.port = port_index(owner().device(), next.port_num);
+    record.access = next.qp_access_flags;
+    record.min_rnr_timer = next.min_rnr_timer;
+    record.read_depth = next.max_dest_rd_atomic;
+    if ((mask & IBV_QP_RQ_PSN) != 0) record.expected_psn = next.rq_psn;
+  }
+  return record_->state.compare_exchange_strong(from, next.qp_state);
+}
+
+// Empties a QP that no responder is at work on.
+void QueuePair::clear() {
+  requester_.reset();
+  send_cq_->purge(record_.index());
+  recv_cq_->purge(record_.index());
+  sends_.clear();
+  receives().drain(*record_, *recv_cq_, ReceiveQueue::Ending::kDiscard);
+  record_->placed = 0;
+  record_->established = false;
+  draining_ = false;
+  receives_flushed_ = false;
+}
+
+void QueuePair::query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creation) {
+  if (const int error = owner().profile().features.query_qp_error; error != 0) os::fail(error);
+  owner().check_health();
+  const std::lock_guard lock(send_lock_);
+  ibv_qp_attr all = attributes_;
+  all.qp_state = all.cur_qp_state = record_->state;
+  all.sq_draining = draining_ ? 1 : 0;
+  all.sq_psn = requester_.attributes().psn;
+  if (all.qp_state != IBV_QPS_RESET) all.rq_psn = record_->expected_psn;
+  if (qp_base.qp_type == IBV_QPT_UD) all.path_mtu = owner().profile().ports.active_mtu;
+  all.cap = grant_.reported;
+  if ((mask & IBV_QP_STATE) != 0) qp_base.state = all.qp_state;
+
+  // The mask only says what the program needs at least.
+  const bool only_what_is_asked = owner().profile().strict.rubbish_in_undefined;
+  attributes = only_what_is_asked ? rubbish<ibv_qp_attr>() : all;
+  copy_attributes(attributes, all, mask);
+  creation = {qp_base.qp_context, qp_base.send_cq, qp_base.recv_cq,    qp_base.srq,
+              grant_.reported,    qp_base.qp_type, signal_all_ ? 1 : 0};
+}
+
+void QueuePair::shut() {
+  task_.stop();
+  record_->qp_num = 0;
+  record_->state = IBV_QPS_RESET;
+  owner().process().await_announcers(Subject::qp(record_.index()));
+  clear();
+  retract_events(qp_base.mutex, qp_base.cond, qp_base.events_completed);
+}
+
+void QueuePair::on_adapter_failure() { owner().process().host().fail_qp(*record_); }
+
+void QueuePair::attend() {
+  for (uint32_t events = record_->events.exchange(0); events != 0; events &= events - 1) {
+    raise(static_cast<ibv_event_type>(std::countr_zero(events)));
+  }
+  // The program may hold either lock for long, between ibv_wr_start and ibv_wr_complete or while it awaits a poller.
+  const std::unique_lock lock(send_lock_, std::try_to_lock);
+  if (!lock) return task_.attend_soon();
+  run_requester();
+
+  Process& process = owner().process();
+  if (record_->state != IBV_QPS_ERR) {
+    if (record_->turn_was_lost.exchange(false)) receives().flush_orphans(*record_, *recv_cq_);
+    return;
+  }
+  std::unique_lock receiving = receive_lock();
+  // A responder that is still at work has a receive that must complete before the rest are flushed.
+  const bool busy = has_announcers(process.host().header(), Subject::qp(record_.index()), process.fabric().members());
+  if (busy || (own_receives_ && !receiving.try_lock())) return task_.attend_soon();
+  flush_receives();
+}
+
+void QueuePair::flush_receives() {
+  if (std::exchange(receives_flushed_, true)) return;
+  receives().drain(*record_, *recv_cq_, ReceiveQueue::Ending::kFlush);
+  if (srq_) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void QueuePair::raise(ibv_event_type event) {
+  owner().events().raise(this, {.element = {.qp = &qp_base}, .event_type = event});
+}
+
+}  // namespace softhca::device

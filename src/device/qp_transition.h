@@ -1,0 +1,28 @@
+// The QP state machine: which moves exist, and which attributes each one needs and takes.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <optional>
+
+#include "device/context.h"
+
+namespace softhca::device {
+
+struct TransitionMasks {
+  int required;
+  int optional;
+};
+
+// Nothing if there is no such move.
+std::optional<TransitionMasks> transition_masks(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to);
+
+// Returns `current` with the attributes in `mask` taken from `wanted`, the new state among them.
+// Throws EINVAL for a move that does not exist, a missing or extra attribute, or a value out of range.
+ibv_qp_attr apply_transition(const Context& context, ibv_qp_type type, ibv_qp_attr current, const ibv_qp_attr& wanted,
+                             int mask);
+
+// Copies the attributes in `mask`.
+void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, int mask);
+
+}  // namespace softhca::device

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <vector>
+
+#include "device/context.h"
+#include "device/receive_ring.h"
+#include "device/work_queue.h"
+
+namespace softhca::device {
+
+struct ReceiveQueueShape {
+  uint32_t requested;
+  uint32_t depth;
+  uint32_t max_sge;
+  uint32_t pd;
+};
+
+// The driver half of a QP's receive queue or of an SRQ.
+class ReceiveQueue final : public WorkQueue {
+ public:
+  // `cq` is null for an SRQ, which has as many as its QPs have.
+  ReceiveQueue(Context& context, const ReceiveQueueShape& shape, CompletionQueue* cq);
+  ReceiveQueue(const ReceiveQueue&) = delete;
+  ReceiveQueue& operator=(const ReceiveQueue&) = delete;
+  ~ReceiveQueue() { record_->wqes = 0; }
+
+  [[nodiscard]] ReceiveQueueRecord& record() const { return *record_; }
+  [[nodiscard]] Offset record_offset() const { return record_.offset(); }
+  [[nodiscard]] uint32_t index() const { return record_.index(); }
+
+  // Orders posts with each other, and with a flush or a reset, which must not miss one.
+  void lock() { lock_.lock(); }
+  bool try_lock() { return lock_.try_lock(); }
+  void unlock() { lock_.unlock(); }
+  [[nodiscard]] ThreadCheck& thread_check() { return thread_check_; }
+
+  // Under the lock. `faults` are those of the QP, as bits of adapter::PostFault.
+  int post(ibv_recv_wr* request, ibv_recv_wr** bad, uint32_t faults);
+
+  // Takes all that is needed from a WQE whose completion is leaving the ring. `early`: it is not being polled.
+  void unload(const Cqe& cqe, bool early);
+  void retire(uint32_t wqe) override;
+
+  enum class Ending : uint8_t { kFlush, kDiscard };
+  // Ends, in order, the receives that a QP has claimed and, but for an SRQ, those still posted. No responder is at
+  // work.
+  void drain(QpRecord& qp, CompletionQueue& cq, Ending ending);
+  // Flushes the receives that senders to a working QP claimed and then died with.
+  void flush_orphans(QpRecord& qp, CompletionQueue& cq);
+
+ private:
+  void await_pollers();
+  void store(const ibv_recv_wr& request);
+  void end(uint32_t slot, QpRecord& qp, Ending ending);
+  template <class IsAbandoned>
+  void end_claimed(QpRecord& qp, CompletionQueue& cq, Ending ending, IsAbandoned is_abandoned);
+
+  Context& context_;
+  CompletionQueue* cq_;
+  const adapter::PostErrors& errors_;
+  bool under_valgrind_;
+  RecordTable<ReceiveQueueDirectory>::Entry record_;
+  os::Block wqes_;
+  os::Block order_;
+  ReceiveRing ring_;
+  ThreadCheck thread_check_;
+  os::SpinLock lock_;
+  os::SpinLock retiring_;             // an SRQ's completions are polled from several CQs at once
+  std::vector<uint32_t> free_slots_;  // a ring, indexed by the head to take a slot and by tail + depth to return one
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,265 @@
+// The adapter half of every object: what a process keeps in its segment, for its peers to act on.
+// Records hold no pointers, and all zeroes is their initial state. Any change here needs a new kLayoutVersion.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "adapter/doorbell.h"
+#include "adapter/identity.h"
+#include "device/request.h"
+#include "os/file.h"
+#include "os/segment.h"
+#include "os/sync.h"
+
+namespace softhca::device {
+
+constexpr uint32_t kLayoutVersion = 1;
+
+using os::kCacheLine;
+using os::Offset;
+using os::Relaxed;
+
+// Names a member of a fabric, and is not used again for another. Never 0.
+using ProcessId = uint32_t;
+
+// Names a QP, CQ or SRQ to its owner's progress engine.
+using TaskId = uint32_t;
+constexpr uint32_t kMaxTasks = 1 << 20;
+
+constexpr uint32_t kMaxPorts = 2;
+
+struct PortRecord {
+  std::array<Gid, adapter::kMaxPopulatedGids> gids;
+  std::array<Framing, adapter::kMaxPopulatedGids> framings;
+  uint8_t gid_count;
+  uint16_t lid;
+  std::atomic<uint32_t> qkey_violations;
+};
+
+// A run of a region's pages that lies in the owner's file of adopted pages.
+struct Extent {
+  os::Range range;
+  os::Range run;  // all that was adopted with it, which a peer maps as one window
+  uint64_t run_offset;
+  uint32_t run_slot;
+};
+
+struct alignas(kCacheLine) RegionRecord {
+  static constexpr uint64_t kRevoked = uint64_t{1} << 32;
+
+  // The lkey, and kRevoked; 0 while free. Storing it publishes the fields below.
+  std::atomic<uint64_t> key;
+  uint32_t rkey;
+  uint32_t pd;
+  uint32_t access;
+  uint32_t extent_count;
+  uint64_t iova;
+  uint64_t length;
+  uint64_t address;
+  Offset extents;
+  Relaxed<bool> has_carried_bytes;
+};
+
+// A completion. It lives in its WQE, so a CQ holds only a word that points here.
+struct Cqe {
+  uint64_t wr_id;
+  uint64_t timestamp;
+  uint32_t qp_index;
+  uint32_t wqe;  // send: the count of requests posted before it; receive: its slot
+  uint32_t byte_len;
+  uint32_t immediate;
+  uint32_t src_qp;
+  uint16_t slid;
+  uint8_t sl;
+  uint8_t status;  // ibv_wc_status
+  uint8_t opcode;  // ibv_wc_opcode
+  uint8_t flags;   // ibv_wc_flags
+  uint8_t carried_offset;
+  uint8_t carried_length;
+
+  [[nodiscard]] bool is_receive() const { return (opcode & IBV_WC_RECV) != 0; }
+};
+
+// Followed by its slots.
+struct alignas(kCacheLine) CqRing {
+  uint64_t first;  // the position of slot 0 in its first lap
+  Offset next;     // the ring that follows the resize marker
+  uint32_t capacity;
+  uint32_t slot_bits;
+  // Producers' hints. Either may be stale.
+  alignas(kCacheLine) Relaxed<uint64_t> tail;
+  Relaxed<uint64_t> polled;
+};
+
+// A work queue's driver half, kept here so that `softhca status` can read it. Peers do not.
+struct QueueCounters {
+  uint32_t requested;
+  uint32_t granted;
+  std::atomic<uint32_t> head;
+  std::atomic<uint32_t> tail;
+  Relaxed<uint32_t> peak;
+};
+
+enum class Arm : uint8_t { kNone, kSolicited, kAll };
+
+struct alignas(kCacheLine) CqRecord {
+  std::atomic<Offset> ring;  // 0 while free
+  TaskId task;
+  uint32_t index;
+  os::FileRef channel;
+  bool has_channel;
+  bool stamps;
+  bool survives_overrun;
+  uint8_t adapter;
+  std::atomic<uint32_t> overruns;
+
+  struct Notification {
+    uint32_t fired;
+    uint32_t arm;  // Arm
+  };
+  alignas(kCacheLine) std::atomic<Notification> notification;
+  std::atomic<uint32_t> signalled;  // of the events fired, how many have a token in the channel
+  std::atomic<bool> signal_refused;
+
+  alignas(kCacheLine) std::atomic<uint64_t> polled;
+  Relaxed<uint32_t> requested;
+  Relaxed<uint32_t> granted;
+  Relaxed<uint32_t> peak;
+};
+
+// A SEND of at most so many bytes travels beside its completion.
+constexpr uint32_t kMaxCarried = 64;
+
+// Followed by its SGEs.
+struct alignas(kCacheLine) ReceiveWqe {
+  Cqe cqe;
+  std::array<std::byte, kMaxCarried> carried;
+  std::atomic<uint64_t> state;  // see receive_ring.h
+  uint32_t sge_count;
+};
+
+// A QP's receive queue, or an SRQ.
+struct alignas(kCacheLine) ReceiveQueueRecord {
+  Offset wqes;  // 0 while free
+  Offset order;
+  uint32_t order_mask;
+  uint32_t depth;
+  uint32_t stride;
+  uint32_t max_sge;
+  uint32_t pd;
+  TaskId task;  // of an SRQ
+  uint8_t adapter;
+  bool is_srq;
+  std::atomic<uint32_t> limit;
+  std::atomic<uint32_t> limit_events;
+
+  alignas(kCacheLine) Relaxed<uint64_t> next;  // responders' hint; may be stale
+
+  alignas(kCacheLine) std::atomic<uint64_t> posted;
+  QueueCounters counters;
+};
+
+struct alignas(kCacheLine) QpRecord {
+  std::atomic<uint32_t> qp_num;  // 0 while free. Storing it publishes the plain fields
+  std::atomic<ibv_qp_state> state;
+  uint32_t index;
+  TaskId task;
+  uint32_t pd;
+  uint8_t type;
+  bool missing_receive_is_fatal;
+  bool bad_rkey_terminates;
+  bool rubbish_in_undefined;
+  Offset recv_cq;
+  Offset receives;
+
+  // What ibv_modify_qp sets.
+  Relaxed<uint64_t> dgid_prefix;
+  Relaxed<uint64_t> dgid_interface;
+  Relaxed<uint32_t> dest_qp;
+  Relaxed<uint32_t> qkey;
+  Relaxed<uint16_t> dlid;
+  Relaxed<uint8_t> port;  // into Header::ports
+  Relaxed<uint8_t> access;
+  Relaxed<uint8_t> mtu;
+  Relaxed<uint8_t> min_rnr_timer;
+  Relaxed<uint8_t> read_depth;
+  Relaxed<Framing> framing;
+  Relaxed<bool> global;
+  Relaxed<bool> pkey_valid;
+
+  // For the owner to act on.
+  std::atomic<uint32_t> events;  // a bit for each ibv_event_type
+  std::atomic<bool> turn_was_lost;
+
+  // The responder's state between pieces.
+  alignas(kCacheLine) Relaxed<uint32_t> expected_psn;
+  Relaxed<uint32_t> placed;
+  Relaxed<bool> established;
+  std::atomic<uint32_t> parked_receive;  // the slot of a receive that is claimed and not complete, plus 1
+  std::atomic<uint32_t> open_receives;   // not 0 if a claimed receive may lack its completion
+  std::atomic<uint64_t> turn;            // see turn.h
+  Relaxed<uint64_t> turn_awaited;
+
+  // For `softhca status`.
+  alignas(kCacheLine) QueueCounters sends;
+  Offset send_cq;
+  uint8_t adapter;
+  std::array<char, 8> doorbell_name;
+  adapter::RegisterClass doorbell_class;
+  Relaxed<uint64_t> blueflame_posts;
+  Relaxed<uint64_t> plain_doorbells;
+  Relaxed<uint64_t> doorbell_locks;
+  Relaxed<uint64_t> contended_doorbells;
+};
+
+// Records are allocated a page at a time and stay records of their kind, so a stale index is safe to follow.
+template <class Record, uint32_t PageRecords>
+struct RecordDirectory {
+  using Type = Record;
+  static constexpr uint32_t kPageRecords = PageRecords;
+  static constexpr uint32_t kPages = 4096;
+  static constexpr uint32_t kCapacity = kPages * kPageRecords;
+
+  std::array<std::atomic<Offset>, kPages> pages;
+};
+
+using RegionDirectory = RecordDirectory<RegionRecord, 4096>;
+using QpDirectory = RecordDirectory<QpRecord, 256>;
+using CqDirectory = RecordDirectory<CqRecord, 256>;
+using ReceiveQueueDirectory = RecordDirectory<ReceiveQueueRecord, 256>;
+
+struct alignas(kCacheLine) AnnouncementSlot {
+  std::atomic<uint64_t> word;
+};
+
+// Which tasks have something to do.
+struct Attention {
+  static constexpr uint32_t kBits = 64;
+
+  alignas(kCacheLine) std::atomic<bool> any;
+  alignas(kCacheLine) std::atomic<uint32_t> sleeps;  // odd while the progress thread sleeps
+  std::atomic<uint32_t> woken;                       // the last sleep that somebody ended
+  std::array<std::atomic<uint64_t>, kMaxTasks / kBits / kBits> groups;
+  std::array<std::atomic<uint64_t>, kMaxTasks / kBits> tasks;
+};
+
+// At offset 0.
+struct Header {
+  uint64_t secret;  // scrambles keys
+  std::array<AnnouncementSlot, 256> announcements;
+  std::array<PortRecord, size_t{adapter::kMaxAdapters} * kMaxPorts> ports;
+  Attention attention;
+  RegionDirectory regions;
+  QpDirectory qps;
+  CqDirectory cqs;
+  ReceiveQueueDirectory receive_queues;
+};
+
+// What follows a record, such as a ring's slots or a WQE's SGEs.
+template <class T, class Record>
+T* trailer(Record& record) {
+  return reinterpret_cast<T*>(&record + 1);
+}
+
+}  // namespace softhca::device

@@ -1,0 +1,145 @@
+// What passes between a requester and a responder. Nothing here but Spans and Request holds a pointer.
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "os/pages.h"
+
+namespace softhca::device {
+
+constexpr uint32_t kPsnMask = 0xffffff;
+constexpr uint32_t kQpNumberMask = 0xffffff;
+constexpr uint32_t kGrhBytes = sizeof(ibv_grh);
+constexpr uint32_t kAtomicBytes = sizeof(uint64_t);
+constexpr uint32_t kMaxSges = 256;
+
+// The most that is copied under one announcement, which bounds how long a revocation waits.
+constexpr uint32_t kMaxPiece = 1 << 20;
+
+// The 16 bytes as they are, in network order.
+struct Gid {
+  uint64_t prefix;
+  uint64_t interface;
+  bool operator==(const Gid&) const = default;
+};
+
+// Two ends understand each other only if this is the same.
+enum class Framing : uint8_t { kInfiniBand, kRoceV1, kRoceV2, kIwarp };
+
+// Where a request comes from and goes to.
+struct Envelope {
+  Gid sgid;
+  Gid dgid;
+  uint32_t src_qp;
+  uint32_t dest_qp;
+  uint32_t qkey;
+  uint32_t flow_label;
+  uint16_t slid;
+  uint16_t dlid;
+  uint8_t sl;
+  uint8_t traffic_class;
+  uint8_t hop_limit;
+  bool global;
+  Framing framing;
+  uint8_t qp_type;  // ibv_qp_type
+  uint8_t mtu;      // ibv_mtu
+  bool pkey_valid;
+};
+
+constexpr uint32_t mtu_bytes(uint8_t mtu) { return 128U << mtu; }
+
+struct Operation {
+  uint64_t remote_address;
+  uint64_t compare_add;
+  uint64_t swap;
+  uint32_t rkey;
+  uint32_t length;
+  uint32_t immediate;
+  uint8_t opcode;  // ibv_wr_opcode
+  bool solicited;
+
+  [[nodiscard]] bool is_send() const { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
+  [[nodiscard]] bool is_write() const { return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM; }
+  [[nodiscard]] bool is_read() const { return opcode == IBV_WR_RDMA_READ; }
+  [[nodiscard]] bool is_atomic() const {
+    return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+  }
+  [[nodiscard]] bool has_immediate() const {
+    return opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  }
+  // Whether the bytes flow back to the requester.
+  [[nodiscard]] bool fetches() const { return is_read() || is_atomic(); }
+
+  [[nodiscard]] uint32_t psn_after(uint32_t psn, uint8_t mtu) const {
+    const uint32_t packets = length == 0 ? 1 : ((length - 1) >> (7 + mtu)) + 1;
+    return (psn + packets) & kPsnMask;
+  }
+};
+
+// `length` bytes of this process's memory, starting `skip` bytes into a list of spans.
+struct Spans {
+  const iovec* list = nullptr;
+  size_t skip = 0;
+  size_t length = 0;
+
+  Spans take(size_t bytes) {
+    const Spans front{list, skip, bytes};
+    skip += bytes;
+    length -= bytes;
+    return front;
+  }
+
+  // Calls visit(address, length, is_final) for each span that is not empty.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    size_t from = skip;
+    size_t left = length;
+    for (const iovec* span = list; left != 0; ++span) {
+      if (from >= span->iov_len) {
+        from -= span->iov_len;
+        continue;
+      }
+      const size_t bytes = std::min(span->iov_len - from, left);
+      left -= bytes;
+      visit(os::address_of(span->iov_base) + from, bytes, left == 0);
+      from = 0;
+    }
+  }
+};
+
+// One piece of a message: `data` holds, or is to receive, its bytes from `offset` on.
+struct Request {
+  const Envelope& envelope;
+  const Operation& operation;
+  uint32_t psn;
+  uint32_t offset;
+  Spans data;
+
+  [[nodiscard]] bool is_last() const { return offset + data.length == operation.length; }
+};
+
+// What became of a piece, as far as the requester can tell.
+enum class Verdict : uint8_t {
+  kDone,
+  kPending,      // on its way: ask again
+  kUnreachable,  // only the responder's own process can get at that memory
+  kNoAnswer,
+  kNotReady,
+  kInvalidRequest,
+  kAccessError,
+  kOperationError,
+  kBadResponse,
+  kTerminated,
+};
+
+struct Reply {
+  Verdict verdict;
+  uint8_t rnr_timer;  // with kNotReady
+  uint32_t bytes;     // with kDone: how much of the piece
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "device/send_queue.h"
+
+namespace softhca::device {
+
+// What ibv_modify_qp tells the requester.
+struct RequesterAttributes {
+  Envelope envelope;  // for UD, only the QP's own part
+  uint32_t psn;
+  uint8_t timeout;
+  uint8_t retry_count;
+  uint8_t rnr_retry;
+};
+
+// A send queue's adapter half. It runs stored requests in order, and can stop and resume within any of them, so it
+// does not matter whether it is called at the doorbell or later. The caller holds the QP's send lock.
+class Requester {
+ public:
+  Requester(Context& context, QpRecord& qp, SendQueue& queue, CompletionQueue& cq, const Progress::Enrolment& task);
+
+  [[nodiscard]] RequesterAttributes& attributes() { return attributes_; }
+  void connect() { link_->prepare(attributes_.envelope.dest_qp); }
+
+  // Runs requests until one has to wait, and arranges for the QP to be attended when that wait is over.
+  void run();
+
+  // Whether a request has begun and not finished.
+  [[nodiscard]] bool is_in_flight() const { return attempt_.begun; }
+  void reset();
+
+ private:
+  // The oldest request's progress.
+  struct Attempt {
+    bool begun = false;
+    uint8_t retries = 0;
+    uint8_t rnr_retries = 0;
+    bool out_of_retries = false;
+    uint32_t offset = 0;
+    os::Instant not_before{};
+    os::Instant pending_since{};
+  };
+
+  bool is_waiting();
+  bool step(SendWqe& wqe);
+  ibv_wc_status gather(SendWqe& wqe, iovec* spans) const;
+  Reply transmit(SendWqe& wqe, const iovec* spans);
+  bool on_reply(SendWqe& wqe, const Reply& reply);
+  bool on_no_answer();
+  bool on_not_ready(SendWqe& wqe, uint8_t timer);
+  bool on_pending();
+  void on_objection(SendWqe& wqe, Verdict verdict);
+  void wait(os::Duration duration);
+
+  void succeed(SendWqe& wqe);
+  void fail(SendWqe& wqe, ibv_wc_status status);
+  void complete(SendWqe& wqe, ibv_wc_status status);
+
+  Process& process_;
+  const adapter::Profile& profile_;
+  QpRecord& qp_;
+  SendQueue& queue_;
+  CqRecord& cq_;
+  const Progress::Enrolment& task_;
+  std::unique_ptr<Link> link_;
+  RequesterAttributes attributes_{};
+  Attempt attempt_;
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,284 @@
+#include "device/responder.h"
+
+#include "device/copy.h"
+#include "device/grh.h"
+#include "device/receive_ring.h"
+#include "device/rubbish.h"
+#include "device/turn.h"
+
+namespace softhca::device {
+namespace {
+
+Cause cause_of(Moved moved) {
+  switch (moved) {
+    case Moved::kDone: return Cause::kNone;
+    case Moved::kFault: return Cause::kUnmapped;
+    default: return Cause::kUnreachable;
+  }
+}
+
+bool is_addressed_to(const PortRecord& port, const Envelope& envelope) {
+  // A program written for RoCE gives a GID and no LID, which InfiniBand hardware would refuse.
+  if ((envelope.dlid != 0 || !envelope.global) && (envelope.dlid != port.lid || port.lid == 0)) return false;
+  if (!envelope.global) return true;
+  for (size_t i = 0; i < std::min<size_t>(port.gid_count, port.gids.size()); ++i) {
+    if (port.gids[i] == envelope.dgid && port.framings[i] == envelope.framing) return true;
+  }
+  return false;
+}
+
+bool is_connected_to(const QpRecord& qp, const Envelope& sender) {
+  if (qp.dest_qp != sender.src_qp || qp.framing != sender.framing) return false;
+  if (qp.dlid != 0 || !qp.global) return qp.dlid == sender.slid;
+  return Gid{qp.dgid_prefix, qp.dgid_interface} == sender.sgid;
+}
+
+uint32_t rights_for(const Operation& operation) {
+  if (operation.is_write()) return IBV_ACCESS_REMOTE_WRITE;
+  return operation.is_read() ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
+}
+
+class Responder {
+ public:
+  Responder(Host& host, QpRecord& qp, const Request& request, const Agent& agent)
+      : host_(host), qp_(qp), request_(request), envelope_(request.envelope), op_(request.operation), agent_(agent) {}
+
+  Reply run() {
+    Cause cause = begin();
+    if (cause == Cause::kNone) cause = place();
+    if (cause == Cause::kNone) cause = finish();
+    const Reply reply = cause == Cause::kNone ? Reply{Verdict::kDone, 0, static_cast<uint32_t>(request_.data.length)}
+                                              : Reply{refuse(cause), qp_.min_rnr_timer};
+    if (receive_) park_receive();
+    return reply;
+  }
+
+ private:
+  [[nodiscard]] bool is_datagram() const { return qp_.type == IBV_QPT_UD; }
+  [[nodiscard]] bool is_reliable() const { return qp_.type == IBV_QPT_RC; }
+  [[nodiscard]] ReceiveRing receives() const { return {host_, host_.segment().at<ReceiveQueueRecord>(qp_.receives)}; }
+
+  Cause begin() {
+    if (!can_receive(qp_.state)) return Cause::kNotReceiving;
+    if (qp_.type != envelope_.qp_type) return Cause::kWrongTransport;
+    PortRecord& port = host_.header().ports.at(qp_.port);
+    if (!is_addressed_to(port, envelope_)) return Cause::kWrongAddress;
+    if (!qp_.pkey_valid || !envelope_.pkey_valid) return Cause::kWrongPkey;
+    Cause cause = is_datagram() ? begin_datagram(port) : begin_connected();
+    if (cause == Cause::kNone && !op_.is_send()) cause = check_remote_access();
+    if (cause != Cause::kNone) return cause;
+    const bool needs_receive = op_.is_send() || (op_.has_immediate() && request_.is_last());
+    return needs_receive && !take_receive() ? Cause::kNoReceive : Cause::kNone;
+  }
+
+  Cause begin_datagram(PortRecord& port) {
+    if (envelope_.qkey != qp_.qkey) {
+      ++port.qkey_violations;
+      return Cause::kWrongQkey;
+    }
+    if (op_.length > mtu_bytes(qp_.mtu)) return Cause::kUnequalMtus;
+    return turn_.take(host_, qp_, agent_) ? Cause::kNone : Cause::kTurnTaken;
+  }
+
+  Cause begin_connected() {
+    if (!is_connected_to(qp_, envelope_)) return Cause::kWrongPeer;
+    // UC takes up the sender's PSN at the start of each message.
+    if (is_reliable() && request_.psn != qp_.expected_psn) return Cause::kWrongPsn;
+    if (request_.offset != 0 && request_.offset != qp_.placed) return Cause::kWrongPsn;
+    if (!qp_.established) [[unlikely]] {
+      qp_.established = true;
+      if (qp_.state == IBV_QPS_RTR) host_.raise(qp_, IBV_EVENT_COMM_EST);
+    }
+    // Every packet but a message's last must be exactly one MTU long, and none may be longer.
+    const uint8_t mtu = qp_.mtu;
+    return mtu != envelope_.mtu && op_.length > mtu_bytes(std::min(mtu, envelope_.mtu)) ? Cause::kUnequalMtus
+                                                                                        : Cause::kNone;
+  }
+
+  Cause check_remote_access() {
+    const uint32_t rights = rights_for(op_);
+    if ((qp_.access & rights) == 0) return Cause::kOperationNotEnabled;
+    if (op_.fetches() && qp_.read_depth == 0) return Cause::kNoReadDepth;
+    if (op_.is_atomic() && op_.remote_address % kAtomicBytes != 0) return Cause::kMisaligned;
+    if (op_.length == 0) return Cause::kNone;
+    const Access access =
+        check_access(host_, KeyUse::kRemote, qp_.pd, rights, {op_.remote_address, op_.length, op_.rkey});
+    target_ = {access.place.region, access.place.address + request_.offset};
+    // A zero-based region may begin at any address.
+    if (access.cause == Cause::kNone && op_.is_atomic() && target_.address % kAtomicBytes != 0) {
+      return Cause::kMisaligned;
+    }
+    return access.cause;
+  }
+
+  bool take_receive() {
+    const uint64_t claim = ReceiveState::claimed(qp_.index, agent_.id);
+    if (qp_.parked_receive.load(std::memory_order_relaxed) != 0) {
+      if (const uint32_t parked = qp_.parked_receive.exchange(0); parked != 0) {
+        receive_ = parked - 1;
+        receives().wqe(*receive_).state = claim;
+        return true;
+      }
+    }
+    // Counted first, so that the owner looks for the WQE if we die with it.
+    ++qp_.open_receives;
+    receive_ = receives().claim(claim);
+    if (!receive_) --qp_.open_receives;
+    return receive_.has_value();
+  }
+
+  // Leaves the receive for the next piece, or for the next message if this one is never finished.
+  void park_receive() {
+    receives().wqe(*receive_).state = ReceiveState::claimed(qp_.index, host_.id());
+    uint32_t none = 0;
+    // Only a sender whose turn was taken from it can find another parked.
+    if (!qp_.parked_receive.compare_exchange_strong(none, *receive_ + 1)) fail_receive(IBV_WC_WR_FLUSH_ERR);
+  }
+
+  Cause place() {
+    if (op_.is_send()) return place_in_receive();
+    if (op_.length == 0) return Cause::kNone;
+    if (!op_.is_atomic()) {
+      const Direction direction = op_.is_read() ? Direction::kOutOfHost : Direction::kIntoHost;
+      return cause_of(host_.move(direction, target_, request_.data, request_.is_last()));
+    }
+    uint64_t original = 0;
+    const Moved moved = host_.apply(target_, op_, original);
+    if (moved == Moved::kDone) copy_spans(Direction::kOutOfHost, os::address_of(&original), request_.data, true);
+    return cause_of(moved);
+  }
+
+  Cause place_in_receive() {
+    const ReceiveRing ring = receives();
+    ReceiveWqe& wqe = ring.wqe(*receive_);
+    const uint32_t start = is_datagram() ? kGrhBytes : 0;
+    if (uint64_t{start} + op_.length > ring.capacity(wqe)) return Cause::kReceiveTooSmall;
+
+    std::array<std::byte, kGrhBytes> grh;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled if it is used
+    iovec ahead{grh.data(), 0};
+    if (is_datagram() && (envelope_.global || qp_.rubbish_in_undefined)) {
+      grh = envelope_.global ? make_grh(envelope_, op_) : rubbish<decltype(grh)>();
+      ahead.iov_len = kGrhBytes;
+    }
+    const Spans header{&ahead, 0, ahead.iov_len};
+    if (header.length + op_.length <= kMaxCarried) return carry(ring, wqe, start - header.length, header);
+    const Cause cause = header.length == 0 ? Cause::kNone : scatter(ring, wqe, 0, header, false);
+    return cause != Cause::kNone ? cause
+                                 : scatter(ring, wqe, start + request_.offset, request_.data, request_.is_last());
+  }
+
+  Cause scatter(const ReceiveRing& ring, ReceiveWqe& wqe, uint64_t offset, Spans data, bool ends_message) {
+    return ring.scatter(wqe, KeyUse::kLocal, offset, data.length, [&](Place place, uint32_t length) {
+      const Spans part = data.take(length);
+      return cause_of(host_.move(Direction::kIntoHost, place, part, ends_message && data.length == 0));
+    });
+  }
+
+  Cause carry(const ReceiveRing& ring, ReceiveWqe& wqe, uint32_t offset, Spans header) {
+    carried_offset_ = offset;
+    carried_length_ = header.length + request_.data.length;
+    copy_spans(Direction::kIntoHost, os::address_of(wqe.carried.data()), header, false);
+    copy_spans(Direction::kIntoHost, os::address_of(wqe.carried.data()) + header.length, request_.data, false);
+    return ring.scatter(wqe, KeyUse::kLocal, offset, carried_length_, [](Place place, uint32_t /*length*/) {
+      if (!place.region->has_carried_bytes) place.region->has_carried_bytes = true;
+      return Cause::kNone;
+    });
+  }
+
+  Cause finish() {
+    if (!is_datagram()) {
+      qp_.placed = request_.is_last() ? 0 : request_.offset + request_.data.length;
+      if (!request_.is_last()) return Cause::kNone;
+      qp_.expected_psn = op_.psn_after(request_.psn, envelope_.mtu);
+    }
+    if (!receive_) return Cause::kNone;
+    ReceiveRing ring = receives();
+    Cqe& cqe = ring.wqe(*receive_).cqe;
+    const bool has_grh = is_datagram() && envelope_.global;
+    cqe = {.wr_id = cqe.wr_id,
+           .byte_len = op_.length + (is_datagram() ? kGrhBytes : 0),
+           .immediate = op_.immediate,
+           .src_qp = envelope_.src_qp,
+           .slid = envelope_.slid,
+           .sl = envelope_.sl,
+           .opcode = static_cast<uint8_t>(op_.is_send() ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM),
+           .flags = static_cast<uint8_t>((op_.has_immediate() ? IBV_WC_WITH_IMM : 0) | (has_grh ? IBV_WC_GRH : 0)),
+           .carried_offset = carried_offset_,
+           .carried_length = carried_length_};
+    if (!ring.complete(*std::exchange(receive_, std::nullopt), qp_, op_.solicited)) return Cause::kCqOverrun;
+    --qp_.open_receives;
+    return Cause::kNone;
+  }
+
+  void fail_receive(ibv_wc_status status) {
+    if (receives().complete_in_error(*std::exchange(receive_, std::nullopt), qp_, status)) --qp_.open_receives;
+  }
+
+  // The QP is in ERR before the completion shows, so that whoever polls it finds the QP there.
+  Verdict fail_with_completion(ibv_wc_status status, Verdict verdict) {
+    host_.fail_qp(qp_);
+    fail_receive(status);
+    return verdict;
+  }
+
+  Verdict fail_with_event(ibv_event_type event, Verdict verdict) {
+    if (host_.fail_qp(qp_)) host_.raise(qp_, event);
+    return verdict;
+  }
+
+  // UC and UD drop what RC would object to.
+  Verdict object(ibv_event_type event, Verdict verdict) {
+    return is_reliable() ? fail_with_event(event, verdict) : Verdict::kNoAnswer;
+  }
+
+  Verdict refuse_access() {
+    if (op_.is_send()) return fail_with_completion(IBV_WC_LOC_PROT_ERR, Verdict::kOperationError);
+    if (qp_.bad_rkey_terminates) return object(IBV_EVENT_QP_REQ_ERR, Verdict::kTerminated);
+    const Verdict verdict = object(IBV_EVENT_QP_ACCESS_ERR, Verdict::kAccessError);
+    if (is_reliable() && op_.has_immediate() && (receive_ || take_receive())) fail_receive(IBV_WC_LOC_ACCESS_ERR);
+    return verdict;
+  }
+
+  Verdict refuse(Cause cause) {
+    switch (cause) {
+      case Cause::kUnknownKey:
+      case Cause::kWrongDomain:
+      case Cause::kNoRights:
+      case Cause::kOutOfBounds:
+      case Cause::kUnmapped: return refuse_access();
+      case Cause::kNoReceive:
+        return qp_.missing_receive_is_fatal ? object(IBV_EVENT_QP_FATAL, Verdict::kTerminated) : Verdict::kNotReady;
+      case Cause::kReceiveTooSmall: return fail_with_completion(IBV_WC_LOC_LEN_ERR, Verdict::kInvalidRequest);
+      case Cause::kUnequalMtus:
+        // A READ request is one small packet. It is the response that is cut up wrongly.
+        return op_.is_read() ? Verdict::kBadResponse : object(IBV_EVENT_QP_REQ_ERR, Verdict::kInvalidRequest);
+      case Cause::kOperationNotEnabled: return object(IBV_EVENT_QP_REQ_ERR, Verdict::kInvalidRequest);
+      case Cause::kNoReadDepth:
+      case Cause::kMisaligned: return object(IBV_EVENT_QP_ACCESS_ERR, Verdict::kInvalidRequest);
+      case Cause::kCqOverrun: return fail_with_event(IBV_EVENT_QP_FATAL, Verdict::kOperationError);
+      case Cause::kTurnTaken: return Verdict::kPending;
+      case Cause::kUnreachable: return Verdict::kUnreachable;
+      default: return Verdict::kNoAnswer;
+    }
+  }
+
+  Host& host_;
+  QpRecord& qp_;
+  const Request& request_;
+  const Envelope& envelope_;
+  const Operation& op_;
+  const Agent& agent_;
+  Turn turn_;
+  Place target_{};
+  std::optional<uint32_t> receive_;
+  uint8_t carried_offset_ = 0;
+  uint8_t carried_length_ = 0;
+};
+
+}  // namespace
+
+Reply respond(Host& host, QpRecord& qp, const Request& request, const Agent& agent) {
+  return Responder(host, qp, request, agent).run();
+}
+
+}  // namespace softhca::device

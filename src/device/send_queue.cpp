@@ -1,0 +1,188 @@
+#include "device/send_queue.h"
+
+#include <cstring>
+
+#include "device/ah.h"
+
+namespace softhca::device {
+namespace {
+
+using adapter::fault_bit;
+using adapter::PostFault;
+
+size_t stride_for(const ibv_qp_cap& cap, uint8_t type) {
+  const size_t data = std::max<size_t>(cap.max_send_sge * sizeof(ibv_sge), cap.max_inline_data);
+  return os::round_up(sizeof(SendWqe) + data + (type == IBV_QPT_UD ? sizeof(Envelope) : 0), kCacheLine);
+}
+
+// A program may put any number in the field.
+uint32_t opcode_of(const ibv_send_wr& request) {
+  uint32_t opcode = 0;
+  std::memcpy(&opcode, &request.opcode, sizeof opcode);
+  return std::min(opcode, 31U);
+}
+
+// Reads only the fields that the opcode uses. Programs leave the others uninitialised.
+Operation operation_of(const ibv_send_wr& request) {
+  Operation operation{.opcode = static_cast<uint8_t>(opcode_of(request)),
+                      .solicited = (request.send_flags & IBV_SEND_SOLICITED) != 0};
+  if (operation.has_immediate()) operation.immediate = request.imm_data;
+  if (operation.is_atomic()) {
+    operation.remote_address = request.wr.atomic.remote_addr;
+    operation.rkey = request.wr.atomic.rkey;
+    operation.compare_add = request.wr.atomic.compare_add;
+    if (operation.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) operation.swap = request.wr.atomic.swap;
+  } else if (!operation.is_send()) {
+    operation.remote_address = request.wr.rdma.remote_addr;
+    operation.rkey = request.wr.rdma.rkey;
+  }
+  return operation;
+}
+
+ibv_wc_opcode completion_opcode(const Operation& operation) {
+  if (operation.is_write()) return IBV_WC_RDMA_WRITE;
+  if (!operation.fetches()) return IBV_WC_SEND;
+  if (operation.is_read()) return IBV_WC_RDMA_READ;
+  return operation.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? IBV_WC_COMP_SWAP : IBV_WC_FETCH_ADD;
+}
+
+adapter::PostedWqe describe(SendWqe& wqe, uint8_t type) {
+  const std::span sges(trailer<ibv_sge>(wqe), wqe.sge_count);
+  return {static_cast<ibv_qp_type>(type), static_cast<ibv_wr_opcode>(wqe.operation.opcode & 0xf),
+          static_cast<uint32_t>(
+              std::count_if(sges.begin(), sges.end(), [](const ibv_sge& sge) { return sge.length != 0; })),
+          wqe.is_inline, wqe.operation.length};
+}
+
+}  // namespace
+
+uint32_t opcodes_for(const adapter::Profile& profile, ibv_qp_type type) {
+  uint32_t opcodes = 1U << IBV_WR_SEND | 1U << IBV_WR_SEND_WITH_IMM;
+  if (type != IBV_QPT_UD) opcodes |= 1U << IBV_WR_RDMA_WRITE | 1U << IBV_WR_RDMA_WRITE_WITH_IMM;
+  if (type == IBV_QPT_RC) {
+    opcodes |= 1U << IBV_WR_RDMA_READ | 1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD;
+  }
+  return opcodes & profile.features.opcodes.bits;
+}
+
+SendQueue::SendQueue(Context& context, QpRecord& qp, const SendQueueShape& shape, CompletionQueue& cq)
+    : profile_(context.profile()),
+      qp_(qp),
+      cq_(cq),
+      cap_(shape.cap),
+      signal_all_(shape.signal_all),
+      opcodes_(opcodes_for(profile_, static_cast<ibv_qp_type>(qp.type))),
+      mask_(std::bit_ceil(cap_.max_send_wr) - 1),
+      stride_(stride_for(cap_, qp.type)),
+      block_(context.process().arena(), (size_t{mask_} + 1) * stride_),
+      wqes_(&block_.as<std::byte>()) {
+  os::require(cap_.max_send_sge <= kMaxSges, EINVAL);
+  qp.sends.requested = shape.requested;
+  qp.sends.granted = cap_.max_send_wr;
+}
+
+bool SendQueue::is_full() {
+  return !has_room(qp_.sends, staged_, [&] {
+    if (profile_.post.slot_release == adapter::SlotRelease::kOnPoll) {
+      cq_.await_pollers();
+    } else {
+      cq_.collect();
+      qp_.sends.tail = finished_;
+    }
+  });
+}
+
+uint32_t SendQueue::max_sges(const SendWqe& wqe) const {
+  // A QP that only sends inline needs no SGE.
+  if (wqe.is_inline) return std::max(cap_.max_send_sge, 1U);
+  return wqe.operation.is_read() ? std::min(cap_.max_send_sge, profile_.limits.max_sge_rd) : cap_.max_send_sge;
+}
+
+uint32_t SendQueue::find_faults(const ibv_send_wr& request, const SendWqe& wqe, uint64_t length) {
+  const ibv_qp_state state = qp_.state.load(std::memory_order_relaxed);
+  const bool lacks_address = qp_.type == IBV_QPT_UD && wqe.operation.is_send() && request.wr.ud.ah == nullptr;
+  uint32_t faults = 0;
+  if (state < IBV_QPS_RTS) faults |= fault_bit(PostFault::kState);
+  if (is_full()) faults |= fault_bit(PostFault::kFull);
+  if (static_cast<uint32_t>(request.num_sge) > max_sges(wqe)) faults |= fault_bit(PostFault::kSges);
+  if (wqe.is_inline && length > cap_.max_inline_data) faults |= fault_bit(PostFault::kInline);
+  if ((opcodes_ >> wqe.operation.opcode & 1) == 0 || lacks_address) faults |= fault_bit(PostFault::kOpcode);
+  return faults;
+}
+
+ibv_wc_status SendQueue::check_length(const Operation& operation, uint64_t length) const {
+  const uint32_t longest = qp_.type == IBV_QPT_UD ? mtu_bytes(profile_.ports.active_mtu) : profile_.ports.max_msg_sz;
+  return (operation.is_atomic() ? length == kAtomicBytes : length <= longest) ? IBV_WC_SUCCESS : IBV_WC_LOC_LEN_ERR;
+}
+
+int SendQueue::stage(const ibv_send_wr& request) {
+  const uint32_t count = qp_.sends.head.load(std::memory_order_relaxed) + staged_;
+  const auto has_flag = [&](uint32_t flag) { return (request.send_flags & flag) != 0; };
+  const Operation operation = operation_of(request);
+  SendWqe header{.cqe = {.wr_id = request.wr_id,
+                         .qp_index = qp_.index,
+                         .wqe = count,
+                         .opcode = static_cast<uint8_t>(completion_opcode(operation))},
+                 .operation = operation,
+                 .is_inline = has_flag(IBV_SEND_INLINE) && !operation.fetches(),
+                 .signalled = signal_all_ || has_flag(IBV_SEND_SIGNALED),
+                 .fenced = has_flag(IBV_SEND_FENCE)};
+  uint64_t length = 0;
+  if (static_cast<uint32_t>(request.num_sge) <= max_sges(header)) {
+    for (int i = 0; i < request.num_sge; ++i) length += request.sg_list[i].length;
+  }
+  header.cqe.status = check_length(operation, length);
+  header.cqe.byte_len = header.operation.length = length;
+
+  if (const uint32_t faults = find_faults(request, header, length); faults != 0) [[unlikely]] {
+    if (const int error = profile_.post.send.first(faults); error != 0) return error;
+    if ((faults & fault_bit(PostFault::kFull)) != 0) return ENOMEM;
+    // What the driver does not look at, the adapter finds. A request posted early waits for RTS.
+    if (faults != fault_bit(PostFault::kState)) header.cqe.status = IBV_WC_LOC_QP_OP_ERR;
+  }
+  SendWqe& stored = wqe(count) = header;
+  if (header.cqe.status == IBV_WC_SUCCESS) store_data(request, stored);
+  ++staged_;
+  return 0;
+}
+
+void SendQueue::store_data(const ibv_send_wr& request, SendWqe& wqe) {
+  const std::span sges(request.sg_list, request.num_sge);
+  if (wqe.is_inline) {
+    auto* to = trailer<std::byte>(wqe);
+    for (const ibv_sge& sge : sges) to = std::copy_n(os::pointer_to(sge.addr), sge.length, to);
+  } else {
+    for (const ibv_sge& sge : sges) trailer<ibv_sge>(wqe)[wqe.sge_count++] = sge;
+  }
+  if (qp_.type != IBV_QPT_UD) return;
+  // Copied, because the program may destroy the handle once the post returns.
+  Envelope& envelope = destination(wqe) = static_cast<const AddressHandle*>(request.wr.ud.ah)->route();
+  envelope.dest_qp = request.wr.ud.remote_qpn & kQpNumberMask;
+  envelope.qkey = request.wr.ud.remote_qkey;
+}
+
+Envelope& SendQueue::destination(SendWqe& wqe) const {
+  return *reinterpret_cast<Envelope*>(reinterpret_cast<std::byte*>(&wqe) + stride_ - sizeof(Envelope));
+}
+
+Offset SendQueue::offset_of(const SendWqe& wqe) const {
+  return block_.offset() + (reinterpret_cast<const std::byte*>(&wqe) - wqes_);
+}
+
+void SendQueue::commit(const Doorbells::Assignment& doorbell) {
+  const uint32_t posted = std::exchange(staged_, 0);
+  advance_head(qp_.sends, posted);
+  if (posted == 0 || profile_.doorbells.model == adapter::DoorbellModel::kNone) return;
+  SendWqe& last = wqe(qp_.sends.head - 1);
+  doorbell.ring(qp_, posted, describe(last, qp_.type), {reinterpret_cast<const std::byte*>(&last), stride_});
+}
+
+// A completion frees the slots of the unsignalled requests before it as well.
+void SendQueue::retire(uint32_t wqe) { qp_.sends.tail.store(wqe + 1, std::memory_order_release); }
+
+void SendQueue::clear() {
+  finished_ = qp_.sends.head;
+  qp_.sends.tail = finished_;
+}
+
+}  // namespace softhca::device

@@ -1,0 +1,52 @@
+#include "device/srq.h"
+
+namespace softhca::device {
+
+SharedReceiveQueue::SharedReceiveQueue(Context& owner, ProtectionDomain& domain, void* user_context,
+                                       ibv_srq_attr& attributes)
+    : ibv_srq{&owner.context, user_context, &domain},
+      Object(owner),
+      domain_(owner, &domain),
+      grant_(granted(adapter::size_srq(owner.profile(), {attributes.max_wr, attributes.max_sge}))),
+      charge_(owner, Resource::kSrq),
+      queue_(owner, {attributes.max_wr, grant_.enforced.max_wr, grant_.enforced.max_sge, domain.handle}, nullptr),
+      task_(owner.process().progress()) {
+  charge_.add_ring(grant_.ring_bytes);
+  handle = queue_.index();
+  queue_.record().task = task_.id();
+  attributes.max_wr = grant_.reported.max_wr;
+  attributes.max_sge = grant_.reported.max_sge;
+  task_.start(*this);
+}
+
+void SharedReceiveQueue::shut() {
+  task_.stop();
+  retract_events(mutex, cond, events_completed);
+}
+
+int SharedReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad) {
+  const std::lock_guard alone(queue_.thread_check());
+  const std::lock_guard lock(queue_);
+  return queue_.post(request, bad, 0);
+}
+
+void SharedReceiveQueue::modify(const ibv_srq_attr& attributes, int mask) {
+  owner().check_health();
+  os::require((mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR)) == 0, EINVAL);
+  os::require((mask & IBV_SRQ_MAX_WR) == 0, EOPNOTSUPP);
+  if ((mask & IBV_SRQ_LIMIT) == 0) return;
+  os::require(attributes.srq_limit <= grant_.reported.max_wr, EINVAL);
+  queue_.record().limit = attributes.srq_limit;
+}
+
+ibv_srq_attr SharedReceiveQueue::query() const {
+  return {grant_.reported.max_wr, grant_.reported.max_sge, queue_.record().limit};
+}
+
+void SharedReceiveQueue::attend() {
+  for (uint32_t events = queue_.record().limit_events.exchange(0); events != 0; --events) {
+    owner().events().raise(this, {.element = {.srq = this}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
+  }
+}
+
+}  // namespace softhca::device

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "adapter/sizing.h"
+#include "device/pd.h"
+#include "device/receive_queue.h"
+
+namespace softhca::device {
+
+class SharedReceiveQueue : public ibv_srq, public Object, private Task {
+ public:
+  // Writes the grant to `attributes`.
+  SharedReceiveQueue(Context& owner, ProtectionDomain& domain, void* user_context, ibv_srq_attr& attributes);
+
+  [[nodiscard]] ReceiveQueue& queue() { return queue_; }
+
+  int post(ibv_recv_wr* request, ibv_recv_wr** bad);
+  void modify(const ibv_srq_attr& attributes, int mask);
+  [[nodiscard]] ibv_srq_attr query() const;
+
+  void shut() override;
+
+ private:
+  void attend() override;
+
+  Use<ProtectionDomain> domain_;
+  adapter::SrqGrant grant_;
+  Charge charge_;
+  ReceiveQueue queue_;
+  Progress::Enrolment task_;
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,39 @@
+// What the driver halves of send and receive queues have in common.
+#pragma once
+
+#include "device/records.h"
+
+namespace softhca::device {
+
+class WorkQueue {
+ public:
+  // The completion of `wqe` has been polled, which frees its slot. Under the lock of that completion's CQ.
+  virtual void retire(uint32_t wqe) = 0;
+
+ protected:
+  ~WorkQueue() = default;
+};
+
+// The overflow test, for a request that follows `staged` others in one post. Under the queue's own lock.
+template <class AwaitPollers>
+bool has_room(const QueueCounters& queue, uint32_t staged, AwaitPollers await_pollers) {
+  const auto fits = [&] {
+    // Acquire: the poller has finished with the slot that this lets us reuse.
+    const uint32_t tail = queue.tail.load(std::memory_order_acquire);
+    return queue.head.load(std::memory_order_relaxed) - tail + staged < queue.granted;
+  };
+  // Without the CQ's lock the tail may be stale, which only overstates use.
+  if (fits()) return true;
+  // Another thread may be in the middle of the poll that makes room. "Full" is said only after it.
+  await_pollers();
+  return fits();
+}
+
+inline void advance_head(QueueCounters& queue, uint32_t posted) {
+  const uint32_t head = queue.head.load(std::memory_order_relaxed) + posted;
+  queue.head.store(head, std::memory_order_relaxed);
+  const uint32_t used = head - queue.tail.load(std::memory_order_relaxed);
+  if (used > queue.peak) queue.peak = used;
+}
+
+}  // namespace softhca::device

@@ -1,0 +1,74 @@
+// Adoption: moving a region's pages, in place, into a file that peers can map.
+// Only pages that no other region covers are adopted, and they are given back only when none covers them. So no peer
+// is ever at work on pages while they move.
+#pragma once
+
+#include <mutex>
+
+#include "device/records.h"
+#include "fabric/local/coverage.h"
+#include "os/clock.h"
+#include "os/memory_map.h"
+
+namespace softhca::fabric {
+
+enum class AdoptPolicy : uint8_t { kAuto, kAlways, kNever };
+
+class Adopter {
+ public:
+  static constexpr uint32_t kMaxRuns = 1024;
+
+  explicit Adopter(AdoptPolicy policy);
+  Adopter(const Adopter&) = delete;
+  Adopter& operator=(const Adopter&) = delete;
+  ~Adopter();
+
+  [[nodiscard]] int fd() const { return file_.get(); }
+
+  size_t check_memory(os::Range bytes, bool write);
+  std::vector<device::Extent> expose(os::Range bytes, bool peers_have_access);
+  void withdraw(os::Range bytes);
+
+  // A child must see memory as it was at the fork, and adopted pages would stay shared with it.
+  void before_fork();
+  void after_fork_in_parent();
+  void after_fork_in_child();
+
+ private:
+  struct Run {
+    os::Range range;
+    uint64_t offset;
+    uint32_t slot;
+  };
+  using Runs = std::map<uintptr_t, Run>;  // by the end of the range. They do not overlap
+
+  struct Snapshot {
+    os::Mapping pages;
+    os::Range copy;
+  };
+
+  [[nodiscard]] bool wants_more();
+  [[nodiscard]] std::vector<os::Mapping> mappings_in(os::Range pages);
+  void adopt(os::Range pages, std::vector<device::Extent>& extents);
+  void find_runs(const os::Mapping& mapping, std::vector<device::Extent>& extents) const;
+  [[nodiscard]] bool is_ours(const os::Mapping& mapping) const;
+  [[nodiscard]] std::vector<os::Mapping> find_pages(const Run& run);
+  Runs::iterator give_back(Runs::iterator place);
+  void charge(os::Instant start);
+
+  AdoptPolicy policy_;
+  os::Fd file_;
+  uint64_t inode_;
+  uint64_t next_offset_ = 0;
+
+  std::mutex mutex_;  // threads register and fork concurrently
+  os::MemoryMap map_;
+  Coverage regions_;
+  Runs runs_;
+  std::vector<uint32_t> free_slots_;
+  os::Instant paid_until_{};
+  uint32_t listings_to_skip_ = 0;
+  std::vector<Snapshot> snapshots_;
+};
+
+}  // namespace softhca::fabric

@@ -1,0 +1,103 @@
+#include "fabric/local/local_adapter.h"
+
+#include <sys/sysinfo.h>
+
+#include "adapter/registration.h"
+
+namespace softhca::fabric {
+namespace {
+
+// The slot that the adapter lives in, or else a free one. The search starts from the GUID, so that an adapter's LIDs
+// are as a rule the same from one run to the next.
+uint32_t find_slot(const Registry& registry, const std::vector<bool>& live, uint64_t guid) {
+  for (uint32_t slot = 0; slot < kMaxLiveAdapters; ++slot) {
+    if (live[slot] && registry.adapter(slot).guid == guid) return slot;
+  }
+  for (uint32_t i = 0; i < kMaxLiveAdapters; ++i) {
+    if (const uint32_t slot = (guid % (kMaxLiveAdapters - 1) + i) % kMaxLiveAdapters; !live[slot]) return slot;
+  }
+  throw os::SetupError(ENOSPC, registry.directory().path() + " has as many adapters as a fabric takes");
+}
+
+adapter::Text text_of(std::string_view text) {
+  adapter::Text copy{};
+  text.copy(copy.data(), copy.size() - 1);
+  return copy;
+}
+
+}  // namespace
+
+uint64_t total_held(const Registry& registry, uint32_t adapter_slot, device::Resource resource) {
+  uint64_t total = 0;
+  registry.for_each_holder(adapter_slot, [&](ProcessId /*holder*/, const Binding& binding) {
+    total += binding.held[static_cast<size_t>(resource)];
+  });
+  return total;
+}
+
+std::vector<bool> live_adapters(const Registry& registry) {
+  std::vector<bool> live(kMaxLiveAdapters);
+  registry.for_each_member([&](ProcessId /*process*/, const Member& member) {
+    for (const Binding& binding : member.bindings) {
+      if (const uint32_t slot = binding.adapter - 1; slot < kMaxLiveAdapters) live[slot] = true;
+    }
+  });
+  return live;
+}
+
+LocalAdapter::LocalAdapter(Registry& registry, MemberSocket& socket, ProcessId self, uint32_t position,
+                           const adapter::ResolvedAdapter& model, const std::string& node)
+    : registry_(registry),
+      socket_(socket),
+      self_(self),
+      binding_(registry.member(self).bindings.at(position)),
+      has_lids_(model.profile.ports.link_layer == adapter::LinkLayer::kInfiniBand) {
+  // Two processes must not both bring one adapter to life.
+  const Directory::Gate gate(registry.directory());
+  const uint64_t guid = adapter::node_guid(node, model);
+  const std::vector<bool> live = live_adapters(registry);
+  slot_ = find_slot(registry, live, guid);
+  if (!live[slot_]) bring_to_life(guid, model, node);
+  tables_ = AdapterTables::open(registry, slot_);
+  for (std::atomic<uint32_t>& held : binding_.held) held = 0;
+  binding_.adapter = slot_ + 1;
+  std::atomic<uint32_t>& count = registry.member(self).binding_count;
+  count = std::max(count.load(), position + 1);
+}
+
+void LocalAdapter::bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& model, const std::string& node) {
+  const adapter::Profile& profile = model.profile;
+  const adapter::Limits& limits = profile.limits;
+  AdapterRecord& record = registry_.adapter(slot_);
+  record.guid = guid;
+  record.failed = false;
+  record.name = text_of(model.device_name);
+  record.model = profile.model;
+  record.node = text_of(node);
+  // In the order of device::Resource.
+  record.limits = {limits.max_pd, adapter::region_capacity(profile), limits.max_cq, limits.max_qp, limits.max_srq,
+                   limits.max_ah};
+  const uint64_t ram = get_phys_pages() * os::page_size();
+  AdapterTables::create(registry_, slot_,
+                        {adapter::translation_shape(profile, ram), adapter::receive_pool_shape(profile)});
+}
+
+// LID 1 is the subnet manager's.
+uint16_t LocalAdapter::lid(uint32_t port) const { return has_lids_ ? 1 + slot_ * device::kMaxPorts + port : 0; }
+
+// Takes first and counts afterwards, so that two processes cannot both get the last one.
+bool LocalAdapter::take(device::Resource resource) {
+  const auto kind = static_cast<size_t>(resource);
+  ++binding_.held[kind];
+  if (total_held(registry_, slot_, resource) <= registry_.adapter(slot_).limits[kind]) return true;
+  --binding_.held[kind];
+  return false;
+}
+
+void LocalAdapter::fail() {
+  registry_.adapter(slot_).failed = true;
+  registry_.for_each_holder(
+      slot_, [&](ProcessId holder, const Binding& /*binding*/) { socket_.send(holder, Message::Kind::kWake); });
+}
+
+}  // namespace softhca::fabric

@@ -1,0 +1,72 @@
+#include "fabric/local/local_fabric.h"
+
+#include <sys/prctl.h>
+#include <sys/random.h>
+
+#include "fabric/local/local_adapter.h"
+#include "fabric/local/local_link.h"
+
+namespace softhca::fabric {
+
+LocalFabric::LocalFabric(const Settings& settings)
+    : node_(settings.node),
+      registry_(Directory(settings.fabric), Registry::Role::kMember),
+      segment_(std::make_shared<os::Segment>(os::create_memfd("softhca-queues"))),
+      arena_(*segment_),
+      header_(arena_, sizeof(device::Header)),
+      mailbox_(arena_),
+      adopter_(settings.adopt),
+      id_(registry_.reserve(prepare_contact())),
+      socket_(registry_, id_),
+      own_(segment_, id_, socket_),
+      guarded_(segment_, id_, socket_, arena_),
+      peers_(registry_, socket_) {
+  // Yama lets only a process's ancestors copy to it. Without Yama this fails, and is not needed.
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+}
+
+Contact LocalFabric::prepare_contact() {
+  auto& header = header_.as<device::Header>();
+  os::checked(getentropy(&header.secret, sizeof header.secret));
+  return {os::refer_to(segment_->fd()), os::refer_to(adopter_.fd()), mailbox_.offset(), os::address_of(&header)};
+}
+
+void LocalFabric::read_messages() {
+  Message message{};
+  for (os::DatagramSocket::Fds fds; socket_.receive(message, fds);) {
+    if (message.kind == Message::Kind::kWantFiles) {
+      socket_.send(message.from, Message::Kind::kFiles, std::array{segment_->fd(), adopter_.fd()});
+    } else if (message.kind == Message::Kind::kFiles) {
+      peers_.receive_files(message.from, {std::move(fds[0]), std::move(fds[1])});
+    }
+  }
+}
+
+std::unique_ptr<device::Adapter> LocalFabric::open_adapter(uint32_t position, const adapter::ResolvedAdapter& model) {
+  return std::make_unique<LocalAdapter>(registry_, socket_, id_, position, model, node_);
+}
+
+std::unique_ptr<device::Link> LocalFabric::create_link() {
+  return std::make_unique<LocalLink>(registry_, peers_, own_);
+}
+
+void LocalFabric::before_fork() {
+  peers_.lock();
+  adopter_.before_fork();
+}
+
+void LocalFabric::after_fork_in_parent() {
+  adopter_.after_fork_in_parent();
+  peers_.unlock();
+}
+
+void LocalFabric::after_fork_in_child() {
+  adopter_.after_fork_in_child();
+  peers_.close_in_child();
+  peers_.unlock();
+  socket_.close_in_child();
+  segment_->close_in_child();
+  registry_.close_in_child();
+}
+
+}  // namespace softhca::fabric

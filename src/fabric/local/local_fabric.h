@@ -1,0 +1,62 @@
+#pragma once
+
+#include "fabric/local/mailbox.h"
+#include "fabric/local/peers.h"
+
+namespace softhca::fabric {
+
+struct Settings {
+  std::string fabric;
+  std::string node;
+  AdoptPolicy adopt;
+};
+
+// The fabric of one host: processes that reach each other through shared memory.
+class LocalFabric final : public device::Fabric {
+ public:
+  explicit LocalFabric(const Settings& settings);
+
+  device::Host& self() override { return own_; }
+  os::Arena& arena() override { return arena_; }
+  [[nodiscard]] const device::Membership& members() const override { return registry_; }
+
+  void join() noexcept override { registry_.enter(id_); }
+  void leave() override { registry_.leave(id_); }
+  void sleep(os::Instant deadline) override { socket_.wait(deadline); }
+  void read_messages() override;
+  void serve() override { mailbox_.serve(guarded_, {id_, registry_}); }
+
+  std::unique_ptr<device::Adapter> open_adapter(uint32_t position, const adapter::ResolvedAdapter& model) override;
+
+  uint32_t bind_qp(uint32_t index) override { return registry_.bind_qp({id_, index}); }
+  void unbind_qp(uint32_t qp_num) noexcept override { registry_.unbind_qp(qp_num); }
+  std::unique_ptr<device::Link> create_link() override;
+
+  size_t check_memory(os::Range range, bool write) override { return adopter_.check_memory(range, write); }
+  std::vector<device::Extent> expose(os::Range range, bool peers_have_access) override {
+    return adopter_.expose(range, peers_have_access);
+  }
+  void withdraw(os::Range range) override { adopter_.withdraw(range); }
+
+  void before_fork() override;
+  void after_fork_in_parent() override;
+  void after_fork_in_child() override;
+
+ private:
+  Contact prepare_contact();
+
+  std::string node_;
+  Registry registry_;
+  std::shared_ptr<os::Segment> segment_;
+  os::Arena arena_;
+  os::Block header_;
+  Mailbox mailbox_;
+  Adopter adopter_;
+  ProcessId id_;
+  MemberSocket socket_;
+  OwnHost own_;
+  GuardedHost guarded_;
+  Peers peers_;
+};
+
+}  // namespace softhca::fabric

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "fabric/local/registry.h"
+#include "os/datagram_socket.h"
+
+namespace softhca::fabric {
+
+// What members tell each other over their sockets. Every message also ends the receiver's sleep.
+struct Message {
+  enum class Kind : uint32_t {
+    kWake,
+    kWantFiles,  // from a process that /proc does not let in
+    kFiles,      // the segment and the adopted pages
+  };
+  Kind kind;
+  ProcessId from;
+};
+
+// A member's socket in the fabric's directory.
+class MemberSocket {
+ public:
+  MemberSocket(const Registry& registry, ProcessId self) : registry_(registry), self_(self) {
+    socket_.bind(registry.socket_path(self));
+  }
+
+  bool send(ProcessId to, Message::Kind kind, std::span<const int> fds = {}) {
+    const Message message{kind, self_};
+    return socket_.send(registry_.socket_path(to), std::as_bytes(std::span(&message, 1)), fds);
+  }
+
+  bool receive(Message& message, os::DatagramSocket::Fds& fds) {
+    return socket_.receive(std::as_writable_bytes(std::span(&message, 1)), fds);
+  }
+
+  void wait(os::Instant deadline) { socket_.wait(deadline); }
+  void close_in_child() { socket_.close(); }
+
+ private:
+  const Registry& registry_;
+  ProcessId self_;
+  os::DatagramSocket socket_;
+};
+
+}  // namespace softhca::fabric

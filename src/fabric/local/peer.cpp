@@ -1,0 +1,132 @@
+#include "fabric/local/peer.h"
+
+#include <sys/syscall.h>
+
+#include "device/copy.h"
+#include "os/tools.h"
+
+namespace softhca::fabric {
+namespace {
+
+using device::Direction;
+using device::Moved;
+
+// Over all peers. It keeps the process far below vm.max_map_count.
+constexpr int kMaxWindows = 16384;
+std::atomic<int> windows_open;
+
+// Not through libc, where a sanitizer would take the copy for the program's.
+long copy_across(Direction direction, pid_t pid, std::span<const iovec> local, iovec remote) {
+  const os::HiddenFromValgrind hidden;
+  const long call = direction == Direction::kIntoHost ? SYS_process_vm_writev : SYS_process_vm_readv;
+  return syscall(call, long{pid}, local.data(), local.size(), &remote, 1L, 0L);
+}
+
+// Also proves that the PID is that member's.
+bool can_copy_across(pid_t pid, const Contact& contact, const device::Header& header) {
+  uint64_t secret = 0;
+  const iovec local{&secret, sizeof secret};
+  const iovec remote{os::pointer_to(contact.header_address + offsetof(device::Header, secret)), sizeof secret};
+  return pid != 0 && copy_across(Direction::kOutOfHost, pid, {&local, 1}, remote) > 0 && secret == header.secret;
+}
+
+}  // namespace
+
+Peer::Peer(Files files, ProcessId id, const Registry& registry, MemberSocket& socket, ChannelCache& channels)
+    : MemberHost(std::make_shared<os::Segment>(std::move(files.segment)), id, socket),
+      pid_(registry.pid_of(id)),
+      pages_(std::move(files.pages)),
+      mailbox_(registry.member(id).contact.mailbox),
+      channels_(channels),
+      kernel_copies_(can_copy_across(pid_, registry.member(id).contact, header())) {}
+
+Peer::~Peer() {
+  for (const RunWindow& run : windows_) windows_open -= run.window.data() != nullptr ? 1 : 0;
+}
+
+void Peer::close_in_child() {
+  segment().close_in_child();
+  pages_.reset();
+}
+
+// Null if it cannot be mapped; the next tier then reaches the same pages.
+const os::Window* Peer::window_onto(const device::Extent& extent) {
+  RunWindow& run = windows_.at(extent.run_slot);
+  if (run.run_offset.load(std::memory_order_acquire) == extent.run_offset) return &run.window;
+  const std::lock_guard lock(mapping_);
+  if (run.run_offset == extent.run_offset) return &run.window;
+  const bool is_new = run.window.data() == nullptr;
+  if (is_new && windows_open >= kMaxWindows) return nullptr;
+  try {
+    os::require(extent.run_offset + extent.run.size() <= os::file_size(pages_.get()), EIO);
+    // No thread is in the old window: its owner waited for them all before it used the slot again.
+    run.window = os::Window(pages_.get(), extent.run_offset, extent.run.size());
+  } catch (const std::system_error&) {
+    return nullptr;
+  }
+  windows_open += is_new ? 1 : 0;
+  run.run_offset.store(extent.run_offset, std::memory_order_release);
+  return &run.window;
+}
+
+Peer::Stretch Peer::stretch_at(device::Place place, size_t length) {
+  const uint32_t count = place.region->extent_count;
+  if (count == 0) return {length, 0};
+  const std::span extents(&segment().at<device::Extent>(place.region->extents, count * sizeof(device::Extent)), count);
+  const auto extent = std::partition_point(extents.begin(), extents.end(),
+                                           [&](const device::Extent& one) { return one.range.end <= place.address; });
+  if (extent == extents.end()) return {length, 0};
+  if (place.address < extent->range.begin) return {std::min(length, extent->range.begin - place.address), 0};
+
+  length = std::min(length, extent->range.end - place.address);
+  const os::Window* window = window_onto(*extent);
+  if (window == nullptr) return {length, 0};
+  const uint64_t distance = place.address - extent->run.begin;
+  os::require(distance < window->range().size() && length <= window->range().size() - distance, EIO);
+  return {length, window->range().begin + distance};
+}
+
+Moved Peer::move(Direction direction, device::Place place, device::Spans spans, bool ends_message) {
+  while (spans.length != 0) {
+    const Stretch stretch = stretch_at(place, spans.length);
+    const device::Spans part = spans.take(stretch.length);
+    const bool is_final = ends_message && spans.length == 0;
+    if (stretch.direct != 0) {
+      device::copy_spans(direction, stretch.direct, part, is_final);
+    } else if (const Moved moved = move_by_kernel(direction, place.address, part, is_final); moved != Moved::kDone) {
+      return moved;
+    }
+    place.address += stretch.length;
+  }
+  return Moved::kDone;
+}
+
+Moved Peer::move_by_kernel(Direction direction, uintptr_t address, device::Spans spans, bool ends_message) {
+  if (!kernel_copies_.load(std::memory_order_relaxed)) return Moved::kUnreachable;
+  std::array<iovec, device::kMaxSges + 1> local;  // NOLINT(cppcoreguidelines-pro-type-member-init): `count` are used
+  size_t count = 0;
+  spans.for_each([&](uintptr_t span, size_t length, bool is_final) {
+    // The kernel copies one span after another, so the final word, as a span of its own, lands last.
+    const uintptr_t end = direction == Direction::kIntoHost ? address + spans.length : span + length;
+    const size_t tail = ends_message && is_final ? device::final_word_bytes(end, length) : 0;
+    if (length != tail) local[count++] = {os::pointer_to(span), length - tail};
+    if (tail != 0) local[count++] = {os::pointer_to(span + length - tail), tail};
+  });
+  const long copied = copy_across(direction, pid_, {local.data(), count}, {os::pointer_to(address), spans.length});
+  if (copied >= 0) return static_cast<size_t>(copied) == spans.length ? Moved::kDone : Moved::kFault;
+  if (errno == EFAULT) return Moved::kFault;
+  // Its own thread may still manage: the process may only have lost its first thread, or stopped being dumpable.
+  if (errno != ENOMEM) kernel_copies_ = false;
+  return Moved::kUnreachable;
+}
+
+Moved Peer::apply(device::Place place, const device::Operation& atomic, uint64_t& original) {
+  const Stretch stretch = stretch_at(place, device::kAtomicBytes);
+  if (stretch.direct == 0) return Moved::kUnreachable;
+  original = device::apply_atomic(stretch.direct, atomic);
+  return Moved::kDone;
+}
+
+bool Peer::signal(const os::FileRef& channel, uint32_t token) { return channels_.put(id(), pid_, channel, token); }
+
+}  // namespace softhca::fabric

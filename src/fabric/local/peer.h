@@ -1,0 +1,56 @@
+#pragma once
+
+#include "fabric/local/adopter.h"
+#include "fabric/local/channel_cache.h"
+#include "fabric/local/own_host.h"
+
+namespace softhca::fabric {
+
+// Another process. Its adopted pages are tier 1, and its other memory tier 2 if the kernel allows that.
+class Peer final : public MemberHost {
+ public:
+  struct Files {
+    os::Fd segment;
+    os::Fd pages;
+  };
+
+  Peer(Files files, ProcessId id, const Registry& registry, MemberSocket& socket, ChannelCache& channels);
+  ~Peer() override;
+
+  device::Moved move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message) override;
+  device::Moved apply(device::Place place, const device::Operation& atomic, uint64_t& original) override;
+  bool signal(const os::FileRef& channel, uint32_t token) override;
+
+  [[nodiscard]] os::Offset mailbox() const { return mailbox_; }
+  // How many of its letters this process has.
+  [[nodiscard]] std::atomic<uint32_t>& letters_held() { return letters_held_; }
+
+  void close_in_child();
+
+ private:
+  struct RunWindow {
+    std::atomic<uint64_t> run_offset{~uint64_t{0}};  // storing it publishes the window
+    os::Window window;
+  };
+
+  // The longest stretch from `place` on that one tier reaches. `direct` is 0 unless that is tier 1.
+  struct Stretch {
+    size_t length;
+    uintptr_t direct;
+  };
+
+  Stretch stretch_at(device::Place place, size_t length);
+  const os::Window* window_onto(const device::Extent& extent);
+  device::Moved move_by_kernel(device::Direction direction, uintptr_t address, device::Spans spans, bool ends_message);
+
+  pid_t pid_;
+  os::Fd pages_;
+  os::Offset mailbox_;
+  ChannelCache& channels_;
+  std::atomic<bool> kernel_copies_;
+  std::atomic<uint32_t> letters_held_{0};
+  std::mutex mapping_;  // two threads must not both map a run
+  std::array<RunWindow, Adopter::kMaxRuns> windows_;
+};
+
+}  // namespace softhca::fabric

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+
+#include "fabric/local/peer.h"
+
+namespace softhca::fabric {
+
+// The other members that this process has reached.
+class Peers {
+ public:
+  Peers(const Registry& registry, MemberSocket& socket) : registry_(registry), socket_(socket) {}
+
+  // Null while the peer's files have been asked for and have not come.
+  std::shared_ptr<Peer> find(ProcessId id);
+  void receive_files(ProcessId from, Peer::Files files);
+  // A dead peer's memory is freed only once nobody has its files.
+  void forget_the_dead();
+
+  // Keeps the table as it is across a fork.
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
+  void close_in_child();
+
+ private:
+  struct Entry {
+    std::shared_ptr<Peer> peer;
+    os::Instant ask_again_at{};
+    os::Duration interval = std::chrono::milliseconds(10);
+  };
+
+  void connect(Entry& entry, ProcessId id, Peer::Files files);
+
+  const Registry& registry_;
+  MemberSocket& socket_;
+  ChannelCache channels_;
+  std::mutex mutex_;  // posting threads and the progress thread add peers
+  std::map<ProcessId, Entry> entries_;
+};
+
+}  // namespace softhca::fabric

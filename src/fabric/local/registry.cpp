@@ -1,0 +1,153 @@
+#include "fabric/local/registry.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+
+#include <cstring>
+
+namespace softhca::fabric {
+namespace {
+
+// Each member locks the byte that has its slot's number. The kernel drops such a lock only when the process's last
+// thread has gone, does not pass it to a child, and tells who holds it in the asker's PID namespace.
+struct flock byte_lock(uint32_t slot) {
+  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
+}
+
+}  // namespace
+
+Registry::Registry(Directory directory, Role role) : directory_(std::move(directory)), role_(role) {
+  const std::string path = directory_.file(Directory::kRegistry);
+  // An observer takes no lock, so that a stopped process cannot hold it up.
+  std::optional<Directory::Gate> gate;
+  if (role == Role::kMember) {
+    directory_.clear_unused(gate.emplace(directory_));
+    directory_.create(*gate);
+  }
+  file_ = os::Fd(open(path.c_str(), O_RDWR | O_NOFOLLOW | O_CLOEXEC | (gate ? O_CREAT : 0), S_IRUSR | S_IWUSR));
+  if (!file_) os::fail_setup("cannot open " + path);
+  if (gate) {
+    if (flock(file_.get(), LOCK_SH) != 0) os::fail_setup("cannot lock " + path);
+    if (os::file_size(file_.get()) == 0) create_file();
+  }
+  check_stamp();
+  window_ = os::Window(file_.get(), 0, sizeof(Layout));
+  layout_ = reinterpret_cast<Layout*>(window_.data());
+}
+
+Registry::~Registry() {
+  window_ = {};
+  file_.reset();
+  if (role_ == Role::kObserver) return;
+  try {
+    directory_.clear_unused(Directory::Gate(directory_));
+  } catch (const std::exception&) {
+    // The next run clears it.
+  }
+}
+
+void Registry::create_file() {
+  const std::string path = directory_.file(Directory::kRegistry);
+  if (!os::resize_file(file_.get(), sizeof(Layout))) {
+    os::fail_setup(fmt::format("cannot make {} {} MiB long (see ulimit -f)", path, (sizeof(Layout) >> 20) + 1));
+  }
+  back(nullptr, offsetof(Layout, members));
+  const Stamp stamp{device::kLayoutVersion, {SOFTHCA_VERSION}};
+  if (!os::write_at(file_.get(), 0, os::address_of(&stamp), sizeof stamp)) os::fail_setup("cannot write " + path);
+}
+
+void Registry::check_stamp() const {
+  Stamp stamp{};
+  os::require(os::read_at(file_.get(), 0, os::address_of(&stamp), sizeof stamp), ENOENT);
+  if (stamp.layout_version == device::kLayoutVersion && os::file_size(file_.get()) == sizeof(Layout)) return;
+  stamp.release.back() = '\0';
+  throw os::SetupError(EPROTO,
+                       fmt::format("{} is in use by softhca {:?} (layout {}), and this is softhca {} (layout {}); "
+                                   "end those programs, or choose another fabric with --fabric",
+                                   directory_.path(), std::string_view(stamp.release.data()), stamp.layout_version,
+                                   SOFTHCA_VERSION, device::kLayoutVersion));
+}
+
+// The file is sparse, and touching a hole on a full disk raises SIGBUS.
+void Registry::back(const void* start, size_t length) const {
+  const auto offset = static_cast<off_t>(os::address_of(start) - os::address_of(layout_));
+  if (fallocate(file_.get(), 0, offset, static_cast<off_t>(length)) != 0 && (errno == ENOSPC || errno == EDQUOT)) {
+    os::fail_setup("cannot extend " + directory_.file(Directory::kRegistry));
+  }
+}
+
+std::string Registry::socket_path(ProcessId process) const {
+  return directory_.file(std::string(Directory::kSocketPrefix) + std::to_string(slot_of(process)));
+}
+
+ProcessId Registry::reserve(const Contact& contact) {
+  const Directory::Gate gate(directory_);
+  for (uint32_t slot = 0; slot < kMaxMembers; ++slot) {
+    Member& place = layout_->members[slot];
+    if (slot >= places_used()) back(&place, sizeof place);
+    struct flock lock = byte_lock(slot);
+    if (place.life.held() || fcntl(file_.get(), F_SETLK, &lock) != 0) continue;
+    const ProcessId generation = std::max<ProcessId>((place.id / kMaxMembers + 1) * kMaxMembers, kMaxMembers);
+    place.id = generation + slot;
+    place.life.initialise();
+    place.contact = contact;
+    place.binding_count = 0;
+    for (Binding& binding : place.bindings) binding.adapter = 0;
+    layout_->places_used = std::max(places_used(), slot + 1);
+    return generation + slot;
+  }
+  throw os::SetupError(
+      EUSERS, fmt::format("{} already has {} processes, the most that a fabric takes", directory_.path(), kMaxMembers));
+}
+
+void Registry::enter(ProcessId self) { member(self).life.lock(); }
+
+void Registry::leave(ProcessId self) {
+  unlink(socket_path(self).c_str());
+  member(self).life.unlock();
+}
+
+std::optional<pid_t> Registry::lock_holder(uint32_t slot) const {
+  struct flock lock = byte_lock(slot);
+  // Asked on behalf of the open file, so that this process's own lock is seen too.
+  if (fcntl(file_.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return std::nullopt;
+  return std::max(lock.l_pid, 0);
+}
+
+bool Registry::is_gone(ProcessId process) const {
+  return !is_alive(process) && (member(process).id != process || !lock_holder(slot_of(process)));
+}
+
+pid_t Registry::pid_of(ProcessId process) const {
+  const pid_t pid = lock_holder(slot_of(process)).value_or(0);
+  return member(process).id == process ? pid : 0;
+}
+
+std::string Registry::describe(ProcessId process) const {
+  const pid_t pid = pid_of(process);
+  return pid != 0 ? fmt::format("process {}", pid) : "a process in another PID namespace";
+}
+
+// Numbers go round, so that one which a peer still remembers is not soon another QP's.
+uint32_t Registry::bind_qp(QpOwner owner) {
+  constexpr uint32_t kBackedAtOnce = 4096;
+  for (uint32_t tries = 0; tries < kQpNumbers; ++tries) {
+    const uint32_t entry = layout_->qps_bound++ % kQpNumbers;
+    for (uint32_t backed = layout_->qps_backed; entry >= backed; backed = layout_->qps_backed) {
+      back(&layout_->qps[backed], kBackedAtOnce * sizeof(QpOwner));
+      layout_->qps_backed.compare_exchange_strong(backed, backed + kBackedAtOnce);
+    }
+    QpOwner before = layout_->qps[entry];
+    const bool is_free = before.process == 0 || is_gone(before.process);
+    if (is_free && layout_->qps[entry].compare_exchange_strong(before, owner)) return kFirstQpNumber + entry;
+  }
+  os::fail(ENOMEM);
+}
+
+QpOwner Registry::find_qp(uint32_t qp_num) const {
+  const uint32_t entry = qp_num - kFirstQpNumber;
+  return entry < std::min(layout_->qps_backed.load(), kQpNumbers) ? layout_->qps[entry].load() : QpOwner{};
+}
+
+}  // namespace softhca::fabric

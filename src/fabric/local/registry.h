@@ -1,0 +1,142 @@
+// The one file that all processes of a fabric share: who is a member, which adapters exist, and whose each QP number
+// is.
+#pragma once
+
+#include "device/fabric.h"
+#include "fabric/local/directory.h"
+
+namespace softhca::fabric {
+
+using device::ProcessId;
+
+constexpr uint32_t kMaxMembers = 1024;
+constexpr uint32_t kMaxLiveAdapters = 1024;
+
+constexpr uint32_t slot_of(ProcessId process) { return process % kMaxMembers; }
+
+// A member's hold on an adapter. Only that member writes it, so what it holds comes back by its death alone.
+struct Binding {
+  std::atomic<uint32_t> adapter;  // its slot plus 1; 0 if there is none
+  std::array<std::atomic<uint32_t>, device::kResources> held;
+};
+
+// How to reach a member.
+struct Contact {
+  os::FileRef segment;
+  os::FileRef pages;
+  os::Offset mailbox;
+  uintptr_t header_address;
+};
+
+struct alignas(os::kCacheLine) Member {
+  os::RobustMutex life;  // held by its progress thread
+  std::atomic<ProcessId> id;
+  alignas(os::kCacheLine) Contact contact;
+  std::atomic<uint32_t> binding_count;
+  std::array<Binding, adapter::kMaxAdapters> bindings;
+};
+
+struct AdapterRecord {
+  uint64_t guid;
+  std::atomic<bool> failed;
+  adapter::Text name;
+  adapter::Text model;
+  adapter::Text node;
+  std::array<uint32_t, device::kResources> limits;
+};
+
+struct QpOwner {
+  ProcessId process;
+  uint32_t index;
+};
+
+class Registry final : public device::Membership {
+ public:
+  enum class Role : uint8_t { kMember, kObserver };
+
+  // A member creates the fabric if need be. An observer throws ENOENT if it does not exist.
+  Registry(Directory directory, Role role);
+  Registry(const Registry&) = delete;
+  Registry& operator=(const Registry&) = delete;
+  ~Registry();
+
+  [[nodiscard]] const Directory& directory() const { return directory_; }
+  [[nodiscard]] std::string socket_path(ProcessId process) const;
+
+  // Takes a place, which nobody looks at until `enter`. The thread that calls that must also call `leave`.
+  ProcessId reserve(const Contact& contact);
+  void enter(ProcessId self);
+  void leave(ProcessId self);
+
+  [[nodiscard]] Member& member(ProcessId process) const { return layout_->members[slot_of(process)]; }
+  [[nodiscard]] bool is_alive(ProcessId process) const override {
+    const Member& place = member(process);
+    // In this order: a newcomer to the place changes the id before it takes the mutex.
+    return place.life.held() && place.id == process;
+  }
+  [[nodiscard]] bool is_gone(ProcessId process) const override;
+  [[nodiscard]] std::string describe(ProcessId process) const override;
+  // As this process's PID namespace numbers it; 0 if it is not visible from here.
+  [[nodiscard]] pid_t pid_of(ProcessId process) const;
+
+  // Calls visit(process, binding) for each hold of a live member on the adapter in `slot`.
+  template <class Visit>
+  void for_each_holder(uint32_t slot, Visit visit) const {
+    for_each_member([&](ProcessId process, Member& place) {
+      for (uint32_t i = 0; i < std::min(place.binding_count.load(), adapter::kMaxAdapters); ++i) {
+        if (place.bindings[i].adapter == slot + 1) visit(process, place.bindings[i]);
+      }
+    });
+  }
+  template <class Visit>
+  void for_each_member(Visit visit) const {
+    for (uint32_t slot = 0; slot < places_used(); ++slot) {
+      Member& place = layout_->members[slot];
+      if (place.life.held()) visit(place.id.load(), place);
+    }
+  }
+  [[nodiscard]] uint32_t places_used() const { return std::min(layout_->places_used.load(), kMaxMembers); }
+
+  [[nodiscard]] AdapterRecord& adapter(uint32_t slot) const { return layout_->adapters.at(slot); }
+
+  uint32_t bind_qp(QpOwner owner);
+  void unbind_qp(uint32_t qp_num) { layout_->qps[qp_num - kFirstQpNumber] = QpOwner{}; }
+  // The process is 0 if nobody has had that number.
+  [[nodiscard]] QpOwner find_qp(uint32_t qp_num) const;
+
+  void close_in_child() { file_.reset(); }
+
+ private:
+  // Hardware keeps the lowest for management.
+  static constexpr uint32_t kFirstQpNumber = 0x40;
+  static constexpr uint32_t kQpNumbers = 1 << 20;
+
+  // Its place and form never change, so that any release can say which other one it has met.
+  struct Stamp {
+    uint32_t layout_version;
+    std::array<char, 60> release;
+  };
+
+  struct Layout {
+    Stamp stamp;
+    std::atomic<uint32_t> places_used;
+    std::atomic<uint64_t> qps_bound;
+    std::atomic<uint32_t> qps_backed;
+    std::array<AdapterRecord, kMaxLiveAdapters> adapters;
+    std::array<Member, kMaxMembers> members;
+    std::array<std::atomic<QpOwner>, kQpNumbers> qps;
+  };
+
+  void create_file();
+  void check_stamp() const;
+  void back(const void* start, size_t length) const;
+  [[nodiscard]] std::optional<pid_t> lock_holder(uint32_t slot) const;
+
+  Directory directory_;
+  Role role_;
+  os::Fd file_;
+  os::Window window_;
+  Layout* layout_ = nullptr;
+};
+
+}  // namespace softhca::fabric

@@ -1,0 +1,99 @@
+// The boundary between C callers and the device: no exception crosses it, and each verb fails in its own convention.
+#pragma once
+
+#include <cerrno>
+#include <type_traits>
+
+#include "device/context.h"
+#include "os/thread.h"
+#include "os/tools.h"
+
+#define SOFTHCA_EXPORT extern "C" [[gnu::visibility("default")]]
+
+namespace softhca::preload {
+
+using device::Context;
+
+// In a catch block: the errno for what was thrown, or 0 to leave errno as it was. Prints a cause that the user must
+// act on.
+int current_error() noexcept;
+
+// For a context that a forked child has inherited. Says so, once.
+[[noreturn]] void refuse_inherited();
+
+inline Context& usable(ibv_context* abi) {
+  Context& context = Context::of(abi);
+  if (context.process().is_abandoned()) [[unlikely]]
+    refuse_inherited();
+  return context;
+}
+
+// Returns what `verb` does, or on failure sets errno and returns on_error(errno).
+template <class OnError, class Verb>
+auto on_data_path(OnError on_error, Verb verb) noexcept -> decltype(verb()) {
+  const os::HiddenFromTsan hidden;
+  try {
+    return verb();
+  } catch (const std::exception&) {
+    errno = current_error();
+    return on_error(errno);
+  }
+}
+
+// The same for a verb that may make system calls, whose errno the program must not see.
+template <class OnError, class Verb>
+auto guarded(OnError on_error, Verb verb) noexcept -> decltype(verb()) {
+  const os::CancellationBlock uncancellable;
+  const int before = errno;
+  return on_data_path(
+      [&](int error) {
+        if (error == 0) errno = before;
+        return on_error(error);
+      },
+      [&] {
+        const auto result = verb();
+        errno = before;
+        return result;
+      });
+}
+
+// Null on failure.
+template <class Verb>
+auto creating(Verb verb) noexcept {
+  return guarded([](int /*error*/) { return nullptr; }, verb);
+}
+
+// 0, or the errno.
+template <class Verb>
+int returning_errno(Verb verb) noexcept {
+  return guarded([](int error) { return error; },
+                 [&] {
+                   verb();
+                   return 0;
+                 });
+}
+
+// 0, or -1.
+template <class Verb>
+int returning_minus_one(Verb verb) noexcept {
+  return returning_errno(verb) == 0 ? 0 : -1;
+}
+
+// A forked child's destructors may destroy what it inherited. Those objects are the parent's, and stay.
+inline int destroy(device::Object& object) noexcept {
+  if (object.owner().process().is_abandoned()) return 0;
+  return returning_errno([&] { object.owner().destroy(object); });
+}
+
+// Reads a token from a descriptor of the program's, as the stock library would: it may block, and the thread may be
+// cancelled in it. So it is called outside of every guard.
+bool read_token(int fd, uint32_t& token);
+
+// The entries of the tables through which verbs.h's inline functions call.
+void install_device_ops(verbs_context& ops);
+void install_memory_ops(verbs_context& ops, const adapter::Features& features);
+void install_cq_ops(verbs_context& ops, const adapter::Features& features);
+void install_qp_ops(verbs_context& ops);
+void install_wr_ops(ibv_qp_ex& ops);
+
+}  // namespace softhca::preload

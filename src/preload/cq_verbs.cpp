@@ -1,0 +1,143 @@
+// Completion queues and channels.
+#include "device/cq.h"
+#include "preload/abi.h"
+
+namespace softhca::preload {
+namespace {
+
+using device::Channel;
+using device::CompletionQueue;
+
+CompletionQueue& queue_of(ibv_cq_ex* cq) { return *static_cast<CompletionQueue*>(cq); }
+
+int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
+  return on_data_path([](int error) { return -error; },
+                      [&] {
+                        usable(cq->context);
+                        const int found = CompletionQueue::of(cq).poll(count, completions);
+                        if (found != 0) os::note_completion();
+                        return found;
+                      });
+}
+
+int req_notify_cq(ibv_cq* cq, int solicited_only) {
+  return on_data_path(std::identity(), [&] {
+    usable(cq->context);
+    CompletionQueue::of(cq).arm(solicited_only != 0);
+    return 0;
+  });
+}
+
+int found_or_not(bool found) {
+  if (found) os::note_completion();
+  return found ? 0 : ENOENT;
+}
+
+int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
+  return on_data_path(std::identity(), [&] {
+    usable(cq->context);
+    return attributes != nullptr && attributes->comp_mask != 0 ? EINVAL : found_or_not(queue_of(cq).begin_polling());
+  });
+}
+
+int next_poll(ibv_cq_ex* cq) {
+  return on_data_path(std::identity(), [&] { return found_or_not(queue_of(cq).poll_next()); });
+}
+
+uint64_t read_wallclock(ibv_cq_ex* cq) {
+  const std::chrono::nanoseconds wall = std::chrono::system_clock::now().time_since_epoch();
+  return wall.count() - (os::nanoseconds_now() - queue_of(cq).current().timestamp);
+}
+
+void install_poll_ops(ibv_cq_ex& ops) {
+  ops.start_poll = start_poll;
+  ops.next_poll = next_poll;
+  ops.end_poll = [](ibv_cq_ex* cq) { queue_of(cq).end_polling(); };
+  ops.read_opcode = [](ibv_cq_ex* cq) { return queue_of(cq).current().wc.opcode; };
+  ops.read_vendor_err = [](ibv_cq_ex* cq) { return queue_of(cq).current().wc.vendor_err; };
+  ops.read_byte_len = [](ibv_cq_ex* cq) { return queue_of(cq).current().wc.byte_len; };
+  ops.read_imm_data = [](ibv_cq_ex* cq) { return queue_of(cq).current().wc.imm_data; };
+  ops.read_qp_num = [](ibv_cq_ex* cq) { return queue_of(cq).current().wc.qp_num; };
+  ops.read_src_qp = [](ibv_cq_ex* cq) { return queue_of(cq).current().wc.src_qp; };
+  ops.read_wc_flags = [](ibv_cq_ex* cq) { return queue_of(cq).current().wc.wc_flags; };
+  ops.read_slid = [](ibv_cq_ex* cq) -> uint32_t { return queue_of(cq).current().wc.slid; };
+  ops.read_sl = [](ibv_cq_ex* cq) { return queue_of(cq).current().wc.sl; };
+  ops.read_dlid_path_bits = [](ibv_cq_ex* cq) { return queue_of(cq).current().wc.dlid_path_bits; };
+  ops.read_completion_ts = [](ibv_cq_ex* cq) { return queue_of(cq).current().timestamp; };
+  ops.read_completion_wallclock_ns = read_wallclock;
+}
+
+ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
+  constexpr uint64_t kTimestamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+  constexpr uint32_t kKnownFlags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+  return creating([&]() -> ibv_cq_ex* {
+    const uint32_t mask = attributes->comp_mask;
+    const uint32_t flags = (mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attributes->flags : 0;
+    const bool has_domain = (mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
+    auto* domain = has_domain ? static_cast<device::ProtectionDomain*>(attributes->parent_domain) : nullptr;
+    os::require((mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0, EINVAL);
+    os::require(!has_domain || (domain != nullptr && domain->is_parent_domain()), EINVAL);
+    os::require((flags & ~kKnownFlags) == 0 && (attributes->wc_flags & ~(kTimestamps | IBV_WC_STANDARD_FLAGS)) == 0,
+                EOPNOTSUPP);
+    auto& cq = usable(context).create<CompletionQueue>(
+        device::CqRequest{.cqe = static_cast<int>(attributes->cqe),
+                          .cq_context = attributes->cq_context,
+                          .channel = static_cast<Channel*>(attributes->channel),
+                          .comp_vector = attributes->comp_vector,
+                          .timestamps = (attributes->wc_flags & kTimestamps) != 0,
+                          .ignore_overrun = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0,
+                          .parent_domain = domain});
+    install_poll_ops(cq);
+    return &cq;
+  });
+}
+
+}  // namespace
+
+void install_cq_ops(verbs_context& ops, const adapter::Features& features) {
+  ops.context.ops.poll_cq = poll_cq;
+  ops.context.ops.req_notify_cq = req_notify_cq;
+  if (features.extended_cq) ops.create_cq_ex = create_cq_ex;
+}
+
+SOFTHCA_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  return creating([&]() -> ibv_comp_channel* { return &usable(context).create<Channel>(); });
+}
+
+SOFTHCA_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
+  return destroy(*static_cast<Channel*>(channel));
+}
+
+SOFTHCA_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
+                                     int comp_vector) {
+  return creating([&] {
+    return usable(context)
+        .create<CompletionQueue>(device::CqRequest{cqe, cq_context, static_cast<Channel*>(channel), comp_vector})
+        .abi();
+  });
+}
+
+SOFTHCA_EXPORT int ibv_resize_cq(ibv_cq* cq, int cqe) {
+  return returning_errno([&] {
+    usable(cq->context);
+    CompletionQueue::of(cq).resize(cqe);
+  });
+}
+
+SOFTHCA_EXPORT int ibv_destroy_cq(ibv_cq* cq) { return destroy(CompletionQueue::of(cq)); }
+
+SOFTHCA_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  // A forked child would take its parent's tokens.
+  if (returning_errno([&] { usable(channel->context); }) != 0) return -1;
+  for (uint32_t token = 0; read_token(channel->fd, token);) {
+    CompletionQueue* fired = creating([&] { return static_cast<Channel*>(channel)->deliver(token); });
+    if (fired == nullptr) continue;
+    os::note_completion();
+    *cq = fired->abi();
+    *cq_context = fired->cq_context;
+    return 0;
+  }
+  return -1;
+}
+
+}  // namespace softhca::preload

@@ -1,0 +1,187 @@
+// Listing, opening and querying devices, and their asynchronous events.
+#include <endian.h>
+
+#include <cstring>
+
+#include "preload/abi.h"
+#include "preload/runtime.h"
+
+#undef ibv_query_port
+
+namespace softhca::preload {
+namespace {
+
+// The caller's struct may be an older, shorter one, or a newer one with fields that we leave zero.
+template <class Struct>
+void copy_out(void* to, size_t size, const Struct& from) {
+  std::memset(to, 0, size);
+  std::memcpy(to, &from, std::min(size, sizeof from));
+}
+
+int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attributes, size_t size) {
+  return returning_errno([&] { copy_out(attributes, size, usable(context).query_port(port)); });
+}
+
+int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input, ibv_device_attr_ex* attributes,
+                    size_t size) {
+  return returning_errno([&] {
+    os::require((input == nullptr || input->comp_mask == 0) && size >= sizeof(ibv_device_attr), EINVAL);
+    copy_out(attributes, size, Context::of(context).device().attributes());
+  });
+}
+
+int query_rt_values(ibv_context* context, ibv_values_ex* values) {
+  return returning_errno([&] {
+    os::require(Context::of(context).profile().features.timestamps, EOPNOTSUPP);
+    os::require(values->comp_mask < IBV_VALUES_MASK_RESERVED, EINVAL);
+    // All of the raw count goes in tv_nsec, as on mlx5.
+    if (values->comp_mask != 0) values->raw_clock = {.tv_nsec = static_cast<long>(os::nanoseconds_now())};
+  });
+}
+
+// Nothing for an empty entry.
+std::optional<ibv_gid_entry> gid_entry(ibv_context* context, uint32_t port, uint32_t index) {
+  const device::Device& device = Context::of(context).device();
+  const std::vector<adapter::GidEntry>& gids = device.gids(port);
+  os::require(index < device.profile().ports.gid_tbl_len, EINVAL);
+  if (index >= gids.size()) return std::nullopt;
+  return ibv_gid_entry{.gid = gids[index].gid, .gid_index = index, .port_num = port, .gid_type = gids[index].type};
+}
+
+// In units of 100 Mb/s.
+uint64_t port_speed(const ibv_port_attr& port) {
+  constexpr std::array<uint64_t, 8> kLaneSpeeds{25, 50, 100, 100, 140, 250, 500, 1000};
+  constexpr std::array<uint64_t, 5> kLanes{1, 4, 8, 12, 2};
+  return kLaneSpeeds.at(std::countr_zero(port.active_speed)) * kLanes.at(std::countr_zero(port.active_width));
+}
+
+}  // namespace
+
+void install_device_ops(verbs_context& ops) {
+  ops.query_port = query_port;
+  ops.query_device_ex = query_device_ex;
+  ops.query_rt_values = query_rt_values;
+  // Programs built before rdma-core 25 call these two through the table.
+  ops.context.ops._compat_query_device = ::ibv_query_device;
+  ops.context.ops._compat_query_port = ::ibv_query_port;
+}
+
+SOFTHCA_EXPORT ibv_device** ibv_get_device_list(int* count) {
+  if (count != nullptr) *count = 0;
+  return creating([&] {
+    std::deque<device::Device>& all = devices();
+    auto** list = new ibv_device*[all.size() + 1]();
+    std::transform(all.begin(), all.end(), list, [](ibv_device& device) { return &device; });
+    if (count != nullptr) *count = static_cast<int>(all.size());
+    return list;
+  });
+}
+
+SOFTHCA_EXPORT void ibv_free_device_list(ibv_device** list) { delete[] list; }
+
+SOFTHCA_EXPORT const char* ibv_get_device_name(ibv_device* device) { return device->name; }
+
+SOFTHCA_EXPORT __be64 ibv_get_device_guid(ibv_device* device) { return static_cast<device::Device*>(device)->guid(); }
+
+// The kernel knows no such device, and clients would ask it about one that had an index.
+SOFTHCA_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
+
+SOFTHCA_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
+  return creating([&] {
+    Context& opened = open_context(*static_cast<device::Device*>(device));
+    install_device_ops(opened);
+    install_memory_ops(opened, opened.profile().features);
+    install_cq_ops(opened, opened.profile().features);
+    install_qp_ops(opened);
+    return &opened.context;
+  });
+}
+
+SOFTHCA_EXPORT int ibv_close_device(ibv_context* context) {
+  if (Context::of(context).process().is_abandoned()) return 0;
+  return returning_minus_one([&] { close_context(Context::of(context)); });
+}
+
+SOFTHCA_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
+  *attributes = Context::of(context).device().attributes().orig_attr;
+  return 0;
+}
+
+SOFTHCA_EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* attributes) {
+  return query_port(context, port, reinterpret_cast<ibv_port_attr*>(attributes),
+                    offsetof(ibv_port_attr, port_cap_flags2));
+}
+
+SOFTHCA_EXPORT int ibv_query_port_speed(ibv_context* context, uint32_t port, uint64_t* speed) {
+  return returning_errno([&] { *speed = port_speed(Context::of(context).device().port_attributes(port)); });
+}
+
+SOFTHCA_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, ibv_gid* gid) {
+  return returning_minus_one([&] { *gid = gid_entry(context, port, index).value_or(ibv_gid_entry{}).gid; });
+}
+
+SOFTHCA_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t index, ibv_gid_entry* entry,
+                                     uint32_t flags, size_t entry_size) {
+  return returning_errno([&] {
+    os::require(flags == 0 && entry_size >= sizeof *entry, EINVAL);
+    const std::optional<ibv_gid_entry> found = gid_entry(context, port, index);
+    if (!found) os::fail(ENODATA);
+    copy_out(entry, entry_size, *found);
+  });
+}
+
+SOFTHCA_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t most, uint32_t flags,
+                                            size_t entry_size) {
+  size_t count = 0;
+  const int error = returning_errno([&] {
+    os::require(flags == 0 && entry_size >= sizeof *entries, EINVAL);
+    const device::Device& device = Context::of(context).device();
+    for (uint32_t port = 1; port <= device.profile().ports.count; ++port) {
+      for (uint32_t index = 0; index < device.gids(port).size(); ++index) {
+        os::require(count < most, EINVAL);
+        copy_out(reinterpret_cast<std::byte*>(entries) + count++ * entry_size, entry_size,
+                 gid_entry(context, port, index).value());
+      }
+    }
+  });
+  return error != 0 ? -error : static_cast<ssize_t>(count);
+}
+
+// Private to rdma-core, but its own tools call it. The type is as sysfs has it: 1 for RoCE v2, and 0 for the rest.
+SOFTHCA_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsigned int index, int* type) {
+  return returning_minus_one([&] {
+    *type = gid_entry(context, port, index).value_or(ibv_gid_entry{}).gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
+  });
+}
+
+SOFTHCA_EXPORT int ibv_query_pkey(ibv_context* context, uint8_t port, int index, __be16* pkey) {
+  return returning_minus_one([&] { *pkey = htobe16(Context::of(context).device().pkey(port, index)); });
+}
+
+SOFTHCA_EXPORT int ibv_get_pkey_index(ibv_context* context, uint8_t port, __be16 pkey) {
+  __be16 entry = 0;
+  for (int index = 0; ibv_query_pkey(context, port, index, &entry) == 0; ++index) {
+    if (entry == pkey) return index;
+  }
+  return -1;
+}
+
+SOFTHCA_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  if (returning_errno([&] { usable(context).process().progress().help(); }) != 0) return -1;
+  for (uint32_t token = 0; read_token(context->async_fd, token);) {
+    const std::optional<ibv_async_event> taken =
+        guarded([](int /*error*/) { return std::nullopt; }, [&] { return Context::of(context).events().take(); });
+    if (!taken) continue;
+    os::note_completion();
+    *event = *taken;
+    return 0;
+  }
+  return -1;
+}
+
+// Nothing is pinned, so a fork needs no preparation.
+SOFTHCA_EXPORT int ibv_fork_init() { return 0; }
+
+SOFTHCA_EXPORT ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+
+}  // namespace softhca::preload

@@ -1,0 +1,125 @@
+// Domains, regions and address handles.
+#include "device/ah.h"
+#include "device/mr.h"
+#include "preload/abi.h"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+namespace softhca::preload {
+namespace {
+
+using device::MemoryRegion;
+using device::ProtectionDomain;
+using device::ThreadDomain;
+
+ProtectionDomain& domain_of(ibv_pd* pd) { return *static_cast<ProtectionDomain*>(pd); }
+
+ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attributes) {
+  return creating([&]() -> ibv_td* {
+    os::require(attributes->comp_mask == 0, EINVAL);
+    return &usable(context).create<ThreadDomain>();
+  });
+}
+
+int dealloc_td(ibv_td* td) { return destroy(*static_cast<ThreadDomain*>(td)); }
+
+// A program's allocators are accepted and never called: queues must lie where peers can map them.
+ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attributes) {
+  constexpr uint32_t kKnown = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+  return creating([&]() -> ibv_pd* {
+    os::require(attributes->pd != nullptr && (attributes->comp_mask & ~kKnown) == 0, EINVAL);
+    return &usable(context).create<ProtectionDomain>(domain_of(attributes->pd),
+                                                     static_cast<ThreadDomain*>(attributes->td));
+  });
+}
+
+}  // namespace
+
+// The argument of ibv_reg_mr_ex, which is newer than Debian 12's headers. Later fields are for dmabuf.
+struct RegionAttributes {
+  static constexpr uint64_t kHasIova = 1, kHasAddress = 2;
+  size_t length;
+  int access;
+  uint64_t comp_mask;
+  uint64_t iova;
+  void* address;
+};
+
+void install_memory_ops(verbs_context& ops, const adapter::Features& features) {
+  if (!features.thread_domains) return;
+  ops.alloc_td = alloc_td;
+  ops.dealloc_td = dealloc_td;
+  ops.alloc_parent_domain = alloc_parent_domain;
+}
+
+SOFTHCA_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  return creating([&]() -> ibv_pd* { return &usable(context).create<ProtectionDomain>(); });
+}
+
+SOFTHCA_EXPORT int ibv_dealloc_pd(ibv_pd* pd) { return destroy(domain_of(pd)); }
+
+SOFTHCA_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned int access) {
+  return creating([&]() -> ibv_mr* {
+    return &usable(pd->context)
+                .create<MemoryRegion>(
+                    device::Registration{&domain_of(pd), os::address_of(address), length, iova, access});
+  });
+}
+
+SOFTHCA_EXPORT ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
+  return ibv_reg_mr_iova2(pd, address, length, iova, access);
+}
+
+SOFTHCA_EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) {
+  return ibv_reg_mr_iova2(pd, address, length, os::address_of(address), access);
+}
+
+SOFTHCA_EXPORT ibv_mr* ibv_reg_mr_ex(ibv_pd* pd, RegionAttributes* attributes) {
+  const uint64_t mask = attributes->comp_mask;
+  if ((mask & ~RegionAttributes::kHasIova) != RegionAttributes::kHasAddress) {
+    errno = mask > (RegionAttributes::kHasIova | RegionAttributes::kHasAddress) ? EOPNOTSUPP : EINVAL;
+    return nullptr;
+  }
+  const uint64_t iova =
+      (mask & RegionAttributes::kHasIova) != 0 ? attributes->iova : os::address_of(attributes->address);
+  return ibv_reg_mr_iova2(pd, attributes->address, attributes->length, iova, attributes->access);
+}
+
+SOFTHCA_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, size_t length, int access) {
+  const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+  const bool changes_domain = (flags & IBV_REREG_MR_CHANGE_PD) != 0;
+  const bool changes_access = (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0;
+  if ((flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0 || (moves && (address == nullptr || length == 0)) ||
+      (changes_domain && pd == nullptr) || (access != 0 && !changes_access)) {
+    errno = EINVAL;
+    return IBV_REREG_MR_ERR_INPUT;
+  }
+  const int error = returning_errno([&] {
+    usable(mr->context);
+    auto& region = *static_cast<MemoryRegion*>(mr);
+    device::Registration wanted = region.registration();
+    if (moves) {
+      wanted.iova = wanted.address = os::address_of(address);
+      wanted.length = length;
+    }
+    if (changes_domain) wanted.domain = &domain_of(pd);
+    if (changes_access) wanted.access = access;
+    region.reregister(wanted);
+  });
+  return error == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
+}
+
+SOFTHCA_EXPORT int ibv_dereg_mr(ibv_mr* mr) { return destroy(*static_cast<MemoryRegion*>(mr)); }
+
+SOFTHCA_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* path) {
+  return creating([&]() -> ibv_ah* {
+    Context& context = usable(pd->context);
+    os::require(context.profile().limits.max_ah != 0, EOPNOTSUPP);
+    return &context.create<device::AddressHandle>(domain_of(pd), *path);
+  });
+}
+
+SOFTHCA_EXPORT int ibv_destroy_ah(ibv_ah* ah) { return destroy(*static_cast<device::AddressHandle*>(ah)); }
+
+}  // namespace softhca::preload

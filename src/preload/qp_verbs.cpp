@@ -1,0 +1,135 @@
+// Queue pairs and shared receive queues.
+#include "device/qp.h"
+#include "preload/abi.h"
+
+namespace softhca::preload {
+namespace {
+
+using device::CompletionQueue;
+using device::ProtectionDomain;
+using device::QueuePair;
+using device::SharedReceiveQueue;
+
+SharedReceiveQueue& srq_of(ibv_srq* srq) { return *static_cast<SharedReceiveQueue*>(srq); }
+
+template <class Request, class Post>
+int posting(ibv_context* context, Request* first, Request** bad, Post post) {
+  return on_data_path(
+      [&](int error) {
+        *bad = first;
+        return error;
+      },
+      [&] {
+        usable(context);
+        os::note_post();
+        return post();
+      });
+}
+
+int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
+  return posting(qp->context, request, bad, [&] { return QueuePair::of(qp).post_send(request, bad); });
+}
+
+int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  return posting(qp->context, request, bad, [&] { return QueuePair::of(qp).post_receive(request, bad); });
+}
+
+int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  return posting(srq->context, request, bad, [&] { return srq_of(srq).post(request, bad); });
+}
+
+// `Attributes` is either form of ibv_qp_init_attr.
+template <class Attributes>
+ibv_qp* create_qp(ibv_pd* pd, Attributes& attributes, std::optional<uint64_t> send_ops) {
+  const auto cq_of = [](ibv_cq* cq) { return cq == nullptr ? nullptr : &CompletionQueue::of(cq); };
+  auto& qp = usable(pd->context)
+                 .create<QueuePair>(device::QpRequest{
+                     .domain = static_cast<ProtectionDomain*>(pd),
+                     .send_cq = cq_of(attributes.send_cq),
+                     .recv_cq = cq_of(attributes.recv_cq),
+                     .srq = static_cast<SharedReceiveQueue*>(attributes.srq),
+                     .qp_context = attributes.qp_context,
+                     .size = {attributes.qp_type, attributes.cap, attributes.srq != nullptr, send_ops},
+                     .signal_all = attributes.sq_sig_all != 0});
+  if (send_ops) install_wr_ops(qp);
+  attributes.cap = qp.granted_cap();
+  return &qp.qp_base;
+}
+
+ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
+  constexpr uint32_t kKnown = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  return creating([&] {
+    const auto has = [&](uint32_t field) { return (attributes->comp_mask & field) != 0; };
+    os::require(!has(~kKnown) && !(has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attributes->create_flags != 0), EOPNOTSUPP);
+    os::require(has(IBV_QP_INIT_ATTR_PD) && attributes->pd != nullptr && attributes->pd->context == context, EINVAL);
+    if (!has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) return create_qp(attributes->pd, *attributes, std::nullopt);
+    os::require(Context::of(context).profile().features.extended_qp, EOPNOTSUPP);
+    return create_qp(attributes->pd, *attributes, attributes->send_ops_flags);
+  });
+}
+
+}  // namespace
+
+void install_qp_ops(verbs_context& ops) {
+  ops.context.ops.post_send = post_send;
+  ops.context.ops.post_recv = post_recv;
+  ops.context.ops.post_srq_recv = post_srq_recv;
+  ops.create_qp_ex = create_qp_ex;
+}
+
+SOFTHCA_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
+  return creating([&] { return create_qp(pd, *attributes, std::nullopt); });
+}
+
+SOFTHCA_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+  QueuePair& pair = QueuePair::of(qp);
+  return pair.is_extended() ? &pair : nullptr;
+}
+
+SOFTHCA_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  return returning_errno([&] {
+    usable(qp->context);
+    os::note_post();
+    QueuePair::of(qp).modify(*attributes, mask);
+  });
+}
+
+SOFTHCA_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* creation) {
+  return returning_errno([&] {
+    usable(qp->context);
+    QueuePair::of(qp).query(*attributes, mask, *creation);
+  });
+}
+
+// Only a message's final word is ordered after the rest, which is less than this verb asks about.
+SOFTHCA_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*opcode*/, uint32_t /*flags*/) {
+  return 0;
+}
+
+SOFTHCA_EXPORT int ibv_destroy_qp(ibv_qp* qp) { return destroy(QueuePair::of(qp)); }
+
+SOFTHCA_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) {
+  return creating([&]() -> ibv_srq* {
+    return &usable(pd->context)
+                .create<SharedReceiveQueue>(*static_cast<ProtectionDomain*>(pd), attributes->srq_context,
+                                            attributes->attr);
+  });
+}
+
+SOFTHCA_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
+  return returning_errno([&] {
+    usable(srq->context);
+    srq_of(srq).modify(*attributes, mask);
+  });
+}
+
+SOFTHCA_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
+  return returning_errno([&] {
+    usable(srq->context);
+    *attributes = srq_of(srq).query();
+  });
+}
+
+SOFTHCA_EXPORT int ibv_destroy_srq(ibv_srq* srq) { return destroy(srq_of(srq)); }
+
+}  // namespace softhca::preload

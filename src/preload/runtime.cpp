@@ -1,0 +1,123 @@
+#include "preload/runtime.h"
+
+#include <cstdlib>
+
+#include "fabric/local/local_fabric.h"
+#include "os/tools.h"
+
+#ifdef SOFTHCA_PRIVATE_RUNTIME
+namespace __gnu_cxx {
+void __freeres() noexcept;
+}
+#endif
+
+namespace softhca::preload {
+namespace {
+
+std::string variable(const char* name, const char* otherwise) {
+  const char* value = std::getenv(name);
+  return value == nullptr || *value == '\0' ? otherwise : value;
+}
+
+fabric::AdoptPolicy adopt_policy(const std::string& word) {
+  if (word == "auto") return fabric::AdoptPolicy::kAuto;
+  if (word == "always") return fabric::AdoptPolicy::kAlways;
+  if (word == "never") return fabric::AdoptPolicy::kNever;
+  throw os::SetupError(EINVAL, "SOFTHCA_ADOPT is " + word + ", and must be auto, always or never");
+}
+
+struct Runtime {
+  Runtime() {
+    fabric::check_name("fabric", settings.fabric);
+    fabric::check_name("node", settings.node);
+    for (adapter::ResolvedAdapter& model : adapter::decode_adapters(variable("SOFTHCA_ADAPTERS", ""))) {
+      devices.emplace_back(std::move(model), devices.size(), settings.node);
+    }
+  }
+
+  fabric::Settings settings{variable("SOFTHCA_FABRIC", "default"), variable("SOFTHCA_NODE", "default"),
+                            adopt_policy(variable("SOFTHCA_ADOPT", "auto"))};
+  adapter::MemlockSetting memlock = adapter::parse_memlock(variable("SOFTHCA_MEMLOCK", ""));
+  std::deque<device::Device> devices;
+  std::unique_ptr<device::Process> process;
+  std::vector<device::Process*> inherited;  // kept where a leak checker finds them
+};
+
+// Threads open and close devices, and fork, concurrently.
+std::mutex runtime_lock;
+// Not destroyed at exit, when other threads and later destructors may still use verbs.
+Runtime* runtime = nullptr;
+
+device::Process* current_process() { return runtime == nullptr ? nullptr : runtime->process.get(); }
+
+void before_fork() {
+  const os::HiddenFromTsan hidden;
+  const os::CancellationBlock uncancellable;
+  runtime_lock.lock();
+  if (device::Process* process = current_process()) process->fabric().before_fork();
+}
+
+void after_fork_in_parent() {
+  const os::HiddenFromTsan hidden;
+  if (device::Process* process = current_process()) process->fabric().after_fork_in_parent();
+  runtime_lock.unlock();
+}
+
+void after_fork_in_child() {
+  const os::HiddenFromTsan hidden;
+  const os::CancellationBlock uncancellable;
+  if (device::Process* process = current_process()) {
+    process->abandon_in_child();
+    runtime->inherited.push_back(runtime->process.release());
+  }
+  runtime_lock.unlock();
+}
+
+// As early as can be: the child's handlers run in this order, and none may store to pages that are still shared.
+[[gnu::constructor]] void watch_for_forks() { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); }
+
+// Memcheck would report a running thread's storage as lost, and list what is still allocated.
+[[gnu::destructor]] void tidy_up_for_valgrind() {
+  if (!os::under_valgrind()) return;
+  if (device::Process* process = current_process()) {
+    process->progress().stop();
+  } else if (runtime != nullptr && runtime->inherited.empty()) {
+    delete std::exchange(runtime, nullptr);
+  }
+#ifdef SOFTHCA_PRIVATE_RUNTIME
+  __gnu_cxx::__freeres();
+#endif
+}
+
+}  // namespace
+
+std::deque<device::Device>& devices() {
+  const std::lock_guard lock(runtime_lock);
+  if (runtime == nullptr) runtime = new Runtime;
+  return runtime->devices;
+}
+
+device::Context& open_context(device::Device& device) {
+  const std::lock_guard lock(runtime_lock);
+  std::unique_ptr<device::Process>& process = runtime->process;
+  if (!process) {
+    process =
+        std::make_unique<device::Process>(std::make_unique<fabric::LocalFabric>(runtime->settings), runtime->memlock);
+  }
+  try {
+    return process->open(device);
+  } catch (const std::exception&) {
+    if (!process->has_contexts()) process.reset();
+    throw;
+  }
+}
+
+void close_context(device::Context& context) {
+  // Outside the lock, since it may wait for a peer.
+  context.destroy_all();
+  const std::lock_guard lock(runtime_lock);
+  runtime->process->close(context);
+  if (!runtime->process->has_contexts()) runtime->process.reset();
+}
+
+}  // namespace softhca::preload

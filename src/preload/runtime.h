@@ -1,0 +1,17 @@
+// The library's only global state. Nothing of it exists until a program asks for the device list.
+#pragma once
+
+#include <deque>
+
+#include "device/context.h"
+
+namespace softhca::preload {
+
+// As the environment describes them. They never move, since librdmacm compares their addresses.
+std::deque<device::Device>& devices();
+
+// The first joins the fabric, and closing the last leaves it.
+device::Context& open_context(device::Device& device);
+void close_context(device::Context& context);
+
+}  // namespace softhca::preload

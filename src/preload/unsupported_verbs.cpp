@@ -1,0 +1,54 @@
+// Verbs that softhca does not have. The stock library's would crash on our objects.
+#include "preload/abi.h"
+
+namespace softhca::preload {
+namespace {
+
+int unsupported() { return errno = EOPNOTSUPP; }
+
+template <class Result>
+Result unsupported(Result failure) {
+  errno = EOPNOTSUPP;
+  return failure;
+}
+
+}  // namespace
+
+SOFTHCA_EXPORT int ibv_attach_mcast(ibv_qp*, const ibv_gid*, uint16_t) { return unsupported(); }
+SOFTHCA_EXPORT int ibv_detach_mcast(ibv_qp*, const ibv_gid*, uint16_t) { return unsupported(); }
+SOFTHCA_EXPORT int ibv_set_ece(ibv_qp*, ibv_ece*) { return unsupported(); }
+SOFTHCA_EXPORT int ibv_query_ece(ibv_qp*, ibv_ece*) { return unsupported(); }
+SOFTHCA_EXPORT int ibv_resolve_eth_l2_from_gid(ibv_context*, ibv_ah_attr*, uint8_t*, uint16_t*) {
+  return unsupported();
+}
+SOFTHCA_EXPORT ibv_context* ibv_import_device(int) { return unsupported(nullptr); }
+SOFTHCA_EXPORT ibv_pd* ibv_import_pd(ibv_context*, uint32_t) { return unsupported(nullptr); }
+SOFTHCA_EXPORT ibv_mr* ibv_import_mr(ibv_pd*, uint32_t) { return unsupported(nullptr); }
+SOFTHCA_EXPORT ibv_dm* ibv_import_dm(ibv_context*, uint32_t) { return unsupported(nullptr); }
+SOFTHCA_EXPORT ibv_mr* ibv_reg_dmabuf_mr(ibv_pd*, uint64_t, size_t, uint64_t, int, int) { return unsupported(nullptr); }
+
+// Nothing can have been imported.
+SOFTHCA_EXPORT void ibv_unimport_pd(ibv_pd*) {}
+SOFTHCA_EXPORT void ibv_unimport_mr(ibv_mr*) {}
+SOFTHCA_EXPORT void ibv_unimport_dm(ibv_dm*) {}
+
+// From rdma-core 59 to 65, whose types Debian 12's headers lack. No argument is looked at.
+SOFTHCA_EXPORT void* ibv_alloc_dmah() { return unsupported(nullptr); }
+SOFTHCA_EXPORT void* ibv_alloc_buf() { return unsupported(nullptr); }
+SOFTHCA_EXPORT void* ibv_reg_buf_mr() { return unsupported(nullptr); }
+SOFTHCA_EXPORT void* ibv_create_comp_cntr() { return unsupported(nullptr); }
+SOFTHCA_EXPORT int ibv_dm_export_dmabuf_fd() { return unsupported(-1); }
+SOFTHCA_EXPORT int ibv_export_buf_dmabuf_fd() { return unsupported(-1); }
+SOFTHCA_EXPORT int ibv_dealloc_dmah() { return unsupported(); }
+SOFTHCA_EXPORT int _ibv_query_comp_cntr_caps() { return unsupported(); }
+SOFTHCA_EXPORT int ibv_destroy_comp_cntr() { return unsupported(); }
+SOFTHCA_EXPORT int ibv_qp_attach_comp_cntr() { return unsupported(); }
+SOFTHCA_EXPORT int ibv_read_comp_cntr() { return unsupported(); }
+SOFTHCA_EXPORT int ibv_read_err_comp_cntr() { return unsupported(); }
+SOFTHCA_EXPORT int ibv_set_comp_cntr() { return unsupported(); }
+SOFTHCA_EXPORT int ibv_set_err_comp_cntr() { return unsupported(); }
+SOFTHCA_EXPORT int ibv_inc_comp_cntr() { return unsupported(); }
+SOFTHCA_EXPORT int ibv_inc_err_comp_cntr() { return unsupported(); }
+SOFTHCA_EXPORT void ibv_free_buf() {}
+
+}  // namespace softhca::preload
