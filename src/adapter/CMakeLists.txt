@@ -29,3 +29,14 @@ add_library(softhca_adapter STATIC
 target_include_directories(softhca_adapter PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(softhca_adapter SYSTEM PRIVATE ${TOMLPLUSPLUS_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(softhca_adapter PRIVATE fmt::fmt-header-only)
+
+# What only the command needs.
+add_library(softhca_adapter_tools STATIC
+  devinfo.cpp
+  fit.cpp
+  likeness.cpp
+  plan_doorbells.cpp
+  plan_memory.cpp
+  plan_queues.cpp
+  survey.cpp)
+target_link_libraries(softhca_adapter_tools PUBLIC softhca_adapter PRIVATE fmt::fmt-header-only)

@@ -82,6 +82,10 @@ std::optional<Conflict> find_conflict(const Profile& profile, const Profile& bas
        "the pool is one or more granules of 256 bytes"},
       {!pbl || memory.pbl_busy.to * kPblGranuleBytes <= memory.pbl_bytes, "pbl_busy", "pbl_bytes",
        "the busy granules, of 256 bytes each, must lie within the pool"},
+      {!mtt || memory.log_mtts_per_seg >= memory.min_log_mtts_per_seg, "log_mtts_per_seg", "min_log_mtts_per_seg",
+       "the driver does not accept it"},
+      {!mtt || memory.log_mtts_per_seg <= memory.max_log_mtts_per_seg, "log_mtts_per_seg", "max_log_mtts_per_seg",
+       "the driver does not accept it"},
       {!mtt || uint64_t{memory.mtt_reserved} * 2 <= table_entries(profile), "mtt_reserved", "log_num_mtt",
        "firmware's block would take the whole table"},
   });

@@ -216,6 +216,8 @@ constexpr auto kMemory = std::to_array<Key>({
     {"pbl_busy", FIELD(memory.pbl_busy), {KeyType::kSpan, 0, INT32_MAX}, "pbl: granules in use from the start"},
     {"log_num_mtt", FIELD(memory.log_num_mtt), count(0, 31), "mtt: log2 of the segments; 0 sizes it from RAM"},
     {"log_mtts_per_seg", FIELD(memory.log_mtts_per_seg), count(0, 7), "mtt: log2 of the entries in a segment"},
+    {"min_log_mtts_per_seg", FIELD(memory.min_log_mtts_per_seg), count(0, 7), "mtt: the least that the driver accepts"},
+    {"max_log_mtts_per_seg", FIELD(memory.max_log_mtts_per_seg), count(0, 7), "mtt: the most that the driver accepts"},
     {"mtt_reserved", FIELD(memory.mtt_reserved), count(0), "mtt: entries that firmware holds"},
     {"mtt_large_pages", FIELD(memory.mtt_large_pages), kFlag, "mtt: an entry can stand for a huge page"},
     {"host_ram", FIELD(memory.host_ram), size(0, kGiB << 20), "mtt: RAM of the simulated host; 0 for this machine's"},

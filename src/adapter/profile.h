@@ -213,6 +213,8 @@ struct MemoryRules {
   Span pbl_busy;             // granules that others hold from the start
   uint32_t log_num_mtt = 0;  // 0: sized from the host's RAM
   uint32_t log_mtts_per_seg = 0;
+  uint32_t min_log_mtts_per_seg = 0;  // what the driver accepts
+  uint32_t max_log_mtts_per_seg = 0;
   uint32_t mtt_reserved = 0;     // entries that firmware holds
   bool mtt_large_pages = false;  // an entry can stand for a huge page
   uint64_t host_ram = 0;         // 0: this machine's

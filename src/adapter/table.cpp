@@ -227,6 +227,12 @@ uint64_t TableShape::cost(uint64_t wanted) const {
   return (placement == Placement::kBuddy ? power_of_two(whole_units) : whole_units) * entries_per_unit;
 }
 
+uint64_t TableShape::room_for(uint64_t wanted) const {
+  const uint64_t each = cost(wanted) / entries_per_unit;
+  if (reserved.from == reserved.to) return units / each;
+  return reserved.from / each + (units - reserved.to) / each;
+}
+
 size_t Table::bytes_needed(const TableShape& shape) {
   return sizeof(Header) + (size_t{kFirstHandle} + shape.max_allocations) * sizeof(Extent);
 }

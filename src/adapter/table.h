@@ -24,6 +24,8 @@ struct TableShape {
   [[nodiscard]] uint64_t entries() const { return uint64_t{units} * entries_per_unit; }
   // The entries that a request for so many really takes.
   [[nodiscard]] uint64_t cost(uint64_t wanted) const;
+  // How many such requests an empty table has room for, max_allocations aside.
+  [[nodiscard]] uint64_t room_for(uint64_t wanted) const;
 };
 
 struct TableUse {

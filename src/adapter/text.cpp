@@ -3,7 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <cstring>
 #include <numeric>
+
+#include "adapter/outcome.h"
 
 namespace softhca::adapter {
 namespace {
@@ -54,6 +58,12 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 
 std::string in_quotes(std::string_view text) {
   return fmt::format("{:?}{}", text.substr(0, kLongestShown), text.size() > kLongestShown ? "..." : "");
+}
+
+std::string error_name(int error) {
+  if (error == kErrnoUnset) return "errno unset";
+  const char* name = strerrorname_np(std::abs(error));
+  return name == nullptr || error == -1 ? std::to_string(error) : fmt::format("{}{}", error < 0 ? "-" : "", name);
 }
 
 std::string_view nearest(std::string_view word, const std::vector<std::string_view>& names) {

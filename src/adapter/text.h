@@ -16,6 +16,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 // For a message: in quotes, cut short, and with control characters escaped.
 std::string in_quotes(std::string_view text);
 
+// "ENOMEM", "-ENOSYS", or "errno unset" for kErrnoUnset.
+std::string error_name(int error);
+
 // The name that the fewest edits turn `word` into. `names` is not empty.
 std::string_view nearest(std::string_view word, const std::vector<std::string_view>& names);
 

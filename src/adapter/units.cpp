@@ -45,7 +45,9 @@ std::string format_size(uint64_t bytes) {
   while (power + 1 < kUnits.size() && bytes >> (10 * (power + 1)) != 0) ++power;
   const uint64_t unit = uint64_t{1} << (10 * power);
   if (bytes % unit == 0) return fmt::format("{} {}", bytes / unit, kUnits[power]);
-  return fmt::format("{:.2f} {}", static_cast<double>(bytes) / static_cast<double>(unit), kUnits[power]);
+  // Rounded down, so that what falls short of a limit does not look equal to it.
+  const uint64_t kibi_units = bytes >> (10 * (power - 1));
+  return fmt::format("{}.{:02} {}", kibi_units / 1024, kibi_units % 1024 * 100 / 1024, kUnits[power]);
 }
 
 }  // namespace softhca::adapter

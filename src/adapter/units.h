@@ -11,7 +11,7 @@ namespace softhca::adapter {
 // Throws InputError.
 uint64_t parse_size(std::string_view text);
 
-// "32 MiB", "1.5 GiB", "100 B".
+// "32 MiB", "1.50 GiB", "100 B".
 std::string format_size(uint64_t bytes);
 
 }  // namespace softhca::adapter

@@ -1,10 +1,18 @@
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 add_executable(softhca
   main.cpp
+  adapters.cpp
+  choosing.cpp
+  columns.cpp
   doctor.cpp
   env.cpp
+  json.cpp
   library.cpp
+  plan.cpp
+  probe.cpp
+  probed_device.cpp
   program.cpp
   run.cpp
   settings.cpp
@@ -16,4 +24,5 @@ set_source_files_properties(main.cpp PROPERTIES
   COMPILE_OPTIONS -O0)
 set_source_files_properties(library.cpp PROPERTIES COMPILE_DEFINITIONS SOFTHCA_LIBRARY_DIR="${SOFTHCA_LIBRARY_DIR}")
 target_link_libraries(softhca PRIVATE softhca_fabric_directory CLI11::CLI11 fmt::fmt-header-only)
+target_link_libraries(softhca PRIVATE softhca_adapter_tools nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_link_options(softhca PRIVATE LINKER:--gc-sections)

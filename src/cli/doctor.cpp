@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <set>
 
 #include "cli/exit_status.h"
@@ -29,7 +30,7 @@ bool print_trial(std::string_view subject, const Obstacle& obstacle) {
 }
 
 // `describe` returns what it found, or throws what is wrong.
-bool print_check(std::string_view subject, std::string (*describe)()) {
+bool print_check(std::string_view subject, const std::function<std::string()>& describe) {
   try {
     print_row(subject, describe());
     return true;
@@ -41,10 +42,10 @@ bool print_check(std::string_view subject, std::string (*describe)()) {
 
 std::string describe_fabric() { return fabric::Directory(inherited("SOFTHCA_FABRIC", "default")).path(); }
 
-std::string describe_settings() {
+std::string describe_settings(const AdapterOptions& adapters) {
   std::string settings;
-  for (const Variable& variable : variables_for({})) {
-    if (variable.name == "SOFTHCA_NODE" || variable.name == "SOFTHCA_ADOPT") {
+  for (const Variable& variable : variables_for({.adapters = adapters})) {
+    if (variable.name == "SOFTHCA_NODE" || variable.name == "SOFTHCA_ADOPT" || variable.name == "SOFTHCA_MEMLOCK") {
       settings += fmt::format("{}{}={}", settings.empty() ? "" : " ", variable.name, variable.value);
     }
   }
@@ -118,7 +119,9 @@ int doctor(const DoctorOptions& options) {
   fmt::print("Setup\n");
   const bool has_library = print_check("library", [] { return find_library().native(); });
   const bool has_directory = print_check("fabric directory", describe_fabric);
-  const bool set_up = has_library && has_directory && print_check("settings", describe_settings);
+  const bool set_up =
+      has_library && has_directory && print_check("settings", [&] { return describe_settings(options.adapters); });
+  if (set_up) print_row("adapters", describe_devices(options.adapters));
   const bool reaches = report_tiers(has_directory);
   report_real_adapters();
   const bool served = !options.program || report_program(*options.program);

@@ -3,10 +3,13 @@
 #include <optional>
 #include <string>
 
+#include "cli/choosing.h"
+
 namespace softhca::cli {
 
 struct DoctorOptions {
   std::optional<std::string> program;
+  AdapterOptions adapters;
 };
 
 // Says what works on this machine. Returns kExitNo if programs cannot reach each other or `program` cannot be served.

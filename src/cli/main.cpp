@@ -11,9 +11,12 @@
 #include <string_view>
 #include <system_error>
 
+#include "cli/adapters.h"
 #include "cli/doctor.h"
 #include "cli/env.h"
 #include "cli/exit_status.h"
+#include "cli/plan.h"
+#include "cli/probe.h"
 #include "cli/run.h"
 
 namespace softhca::cli {
@@ -27,12 +30,26 @@ Options& bind(CLI::App& command, int (*action)(const Options&), int& status) {
   return *options;
 }
 
+void add_adapter_options(CLI::App& command, AdapterOptions& options) {
+  using Flag = AdapterOptions::Flag;
+  const auto add = [&](const char* name, Flag flag, const char* value, const char* help) {
+    const auto record = [&options, flag](const std::string& word) { options.words.push_back({flag, word}); };
+    command.add_option_function<std::string>(name, record, help)->type_name(value)->trigger_on_parse();
+  };
+  add("--adapter", Flag::kAdapter, "NAME|FILE", "A profile (see `softhca adapters`); repeat it for several");
+  add("--count", Flag::kCount, "N", "So many devices of the adapter before it");
+  add("--set", Flag::kSet, "KEY=VALUE", "Change a key of the adapter before it (see `softhca adapters keys`)");
+  command.add_option("--memlock", options.memlock, "A limit on locked memory, such as 64K; by default there is none")
+      ->type_name("BYTES|inherit");
+}
+
 void add_settings(CLI::App& command, Settings& settings) {
   command.add_option("--fabric", settings.fabric, "Programs on the same fabric reach each other")->type_name("NAME");
   command.add_option("--node", settings.node, "The simulated host, which has adapters and addresses of its own")
       ->type_name("NAME");
   command.add_option("--adopt", settings.adopt, "When registered pages may be remapped for direct access by peers")
       ->type_name("auto|always|never");
+  add_adapter_options(command, settings.adapters);
 }
 
 // The program's words are the ones that CLI11 left over, if `--` was not put before them, and then `tail`.
@@ -52,6 +69,7 @@ Examples:
   softhca run --node a -- ib_send_lat
   softhca run --node b -- ib_send_lat localhost
   softhca run --fabric job7 -- ctest
+  softhca run --adapter mlx5 --count 8 --memlock 64M -- ./trainer
   softhca run -- gdb --args ./server --port 7000)");
   command.prefix_command();
   RunOptions& options = bind(command, run, status);
@@ -76,6 +94,104 @@ Examples:
   softhca doctor ./server)");
   DoctorOptions& options = bind(command, doctor, status);
   command.add_option("PROGRAM", options.program, "Also say whether this program can be served")->type_name("");
+  add_adapter_options(command, options.adapters);
+}
+
+template <class Options>
+Options& bind_plan(CLI::App& command, int (*action)(const Options&), int& status) {
+  Options& options = bind(command, action, status);
+  add_adapter_options(command, options.adapters);
+  command.add_flag("--json", options.json, "Print JSON");
+  return options;
+}
+
+void add_plan_queues(CLI::App& plan, int& status) {
+  CLI::App& command =
+      *plan.add_subcommand("queues", "What CQ, QP and SRQ requests get, and whether the CQ can overrun");
+  PlanQueuesOptions& options = bind_plan(command, plan_queues, status);
+  command.add_option("--cqe,--cq", options.cqe, "Entries of the CQ that every queue completes to")->type_name("N");
+  command.add_option("--qps", options.qps, "QPs, all alike (1)")->type_name("N");
+  command.add_option("--type", options.type, "Their type (rc)")->type_name("rc|uc|ud");
+  command.add_option("--send-wr", options.send_wr, "max_send_wr (1)")->type_name("N");
+  command.add_option("--recv-wr", options.recv_wr, "max_recv_wr (1)")->type_name("N");
+  command.add_option("--send-sge", options.send_sge, "max_send_sge (1)")->type_name("N");
+  command.add_option("--recv-sge", options.recv_sge, "max_recv_sge (1)")->type_name("N");
+  command.add_option("--inline", options.inline_bytes, "max_inline_data (0)")->type_name("BYTES");
+  command.add_option("--srq-wr", options.srq_wr, "max_wr of an SRQ that the QPs share")->type_name("N");
+  command.add_option("--srq-sge", options.srq_sge, "Its max_sge (1)")->type_name("N");
+}
+
+void add_plan_memory(CLI::App& plan, int& status) {
+  CLI::App& command = *plan.add_subcommand("memory", "How many regions fit, what runs out, and what lifts it");
+  PlanMemoryOptions& options = bind_plan(command, plan_memory, status);
+  command.add_option("--size", options.size, "Length of each region")->type_name("BYTES");
+  command.add_option("--offset", options.offset, "Its offset in a page (0); malloc usually gives 16")
+      ->type_name("BYTES");
+  command.add_option("--page-size", options.page_size, "Size of the pages behind it (4K)")->type_name("BYTES");
+  command.add_option("--regions", options.regions, "How many must fit")->type_name("N");
+  command.add_option("--total", options.total, "Or how much must fit in all")->type_name("BYTES");
+}
+
+void add_plan_doorbells(CLI::App& plan, int& status) {
+  CLI::App& command = *plan.add_subcommand("doorbells", "Which QPs share a register, under the MLX5_* variables");
+  PlanDoorbellsOptions& options = bind_plan(command, plan_doorbells, status);
+  command.add_option("--qps", options.qps, "QPs made in one context (16)")->type_name("N");
+  command.add_option("--thread-domains", options.thread_domains, "The first so many have a domain each")
+      ->type_name("N");
+  command.add_option("--total-uuars", options.total_uuars, "In place of MLX5_TOTAL_UUARS")->type_name("N");
+  command.add_option("--low-lat-uuars", options.low_lat_uuars, "In place of MLX5_NUM_LOW_LAT_UUARS")->type_name("N");
+}
+
+void add_plan(CLI::App& app, int& status) {
+  CLI::App& command = *app.add_subcommand("plan", "Work out what an adapter would grant, without running anything");
+  command.footer(
+      R"(With no --adapter, every built-in profile is shown. The status is 1 if the plan does not fit one of them.
+
+Examples:
+  softhca plan queues --cqe 2072 --send-wr 2056 --recv-wr 16
+  softhca plan memory --adapter mlx4 --set log_num_mtt=20 --size 16MiB --total 64GiB
+  MLX5_TOTAL_UUARS=32 softhca plan doorbells --adapter mlx5 --qps 40)");
+  command.require_subcommand(1);
+  add_plan_queues(command, status);
+  add_plan_memory(command, status);
+  add_plan_doorbells(command, status);
+}
+
+void add_adapters(CLI::App& app, int& status) {
+  CLI::App& command = *app.add_subcommand("adapters", "List, show and import adapter profiles");
+  command.footer(R"(Examples:
+  softhca adapters
+  softhca adapters show mlx4
+  ssh node1 ibv_devinfo -v | softhca adapters import > card.toml)");
+  command.require_subcommand(0, 1);
+  const auto options = std::make_shared<AdaptersOptions>();
+  const auto with_action = [&](CLI::App& each, int (*action)(const AdaptersOptions&)) -> CLI::App& {
+    each.add_flag("--json", options->json, "Print JSON");
+    return *each.callback([&each, options, action, &status] {
+      if (each.get_subcommands().empty()) status = action(*options);
+    });
+  };
+  with_action(command, list_adapters);
+  with_action(*command.add_subcommand("keys", "List the keys of a profile"), list_keys);
+
+  CLI::App& show = with_action(*command.add_subcommand("show", "Print a profile, with every key"), show_adapter);
+  show.add_option("NAME", options->name, "A built-in profile, or a file")->type_name("")->required();
+  show.add_option("--set", options->settings, "Change a key first")->type_name("KEY=VALUE")->allow_extra_args(false);
+
+  CLI::App& import =
+      with_action(*command.add_subcommand("import", "Make a profile of `ibv_devinfo -v` output"), import_adapter);
+  import.add_option("FILE", options->file, "The output, as pasted; by default, the standard input")->type_name("");
+  import.add_option("--device", options->device, "Which device, if it shows several")->type_name("NAME");
+}
+
+void add_probe(CLI::App& app, int& status) {
+  CLI::App& command = *app.add_subcommand("probe", "Make a profile of a real adapter by trying requests on it");
+  command.footer(R"(It needs no privilege and sends nothing.
+
+Example:
+  softhca probe mlx5_0 > card.toml           on the machine with the adapter
+  softhca run --adapter card.toml -- ./app   anywhere)");
+  command.add_option("DEVICE", bind(command, probe, status).device, "By default, the first")->type_name("");
 }
 
 int dispatch(std::span<char*> words) {
@@ -90,6 +206,9 @@ int dispatch(std::span<char*> words) {
   add_run(app, {dashes, words.end()}, status);
   add_env(app, status);
   add_doctor(app, status);
+  add_plan(app, status);
+  add_adapters(app, status);
+  add_probe(app, status);
   app.footer(R"(Examples:
   softhca run -- ib_write_bw              a server, in one terminal
   softhca run -- ib_write_bw localhost    its client, in another

@@ -39,6 +39,8 @@ std::vector<Variable> variables_for(const Settings& settings) {
     throw std::runtime_error(fmt::format("{} must be auto, always or never, not {:?}",
                                          settings.adopt ? "--adopt" : adopt.name, adopt.value));
   }
+  const Variable adapters{"SOFTHCA_ADAPTERS", adapters_variable(settings.adapters)};
+  const Variable memlock{"SOFTHCA_MEMLOCK", memlock_variable(settings.adapters)};
   fabric::check_name("node", node.value);
   // Checks the name and the directories, so that it is not left to a program to explain why it has no device.
   const fabric::Directory directory(fabric.value);
@@ -50,6 +52,8 @@ std::vector<Variable> variables_for(const Settings& settings) {
       node,
       adopt,
   };
+  if (!adapters.value.empty()) variables.push_back(adapters);
+  if (!memlock.value.empty()) variables.push_back(memlock);
   return variables;
 }
 

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "cli/choosing.h"
+
 namespace softhca::cli {
 
 // The options that `run` and `env` share. One that is absent keeps the value inherited from the environment.
@@ -11,6 +13,7 @@ struct Settings {
   std::optional<std::string> fabric;
   std::optional<std::string> node;
   std::optional<std::string> adopt;
+  AdapterOptions adapters;
 };
 
 struct Variable {

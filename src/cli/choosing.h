@@ -1,0 +1,47 @@
+// --adapter, --count, --set and --memlock.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "adapter/draft.h"
+
+namespace softhca::cli {
+
+struct AdapterOptions {
+  enum class Flag : uint8_t { kAdapter, kCount, kSet };
+  struct Word {
+    Flag flag;
+    std::string value;
+  };
+
+  std::vector<Word> words;  // in the order given, since --count and --set apply to the --adapter before them
+  std::optional<std::string> memlock;
+};
+
+struct ChosenAdapter {
+  std::string label;  // as the user named it
+  adapter::Draft draft;
+  uint32_t count = 1;
+};
+
+// A built-in profile's name, or else a file's.
+adapter::Draft load_profile(const std::string& name);
+
+// Each has been checked. With no --adapter, a --count or --set applies to the default one. Empty if there are no words.
+std::vector<ChosenAdapter> choose_adapters(const AdapterOptions& options);
+
+// The values for SOFTHCA_ADAPTERS and SOFTHCA_MEMLOCK: from the options, or else those inherited, once checked.
+std::string adapters_variable(const AdapterOptions& options);
+std::string memlock_variable(const AdapterOptions& options);
+
+// "mlx5_0 (mlx5), mlx5_1 (mlx5)".
+std::string describe_devices(const AdapterOptions& options);
+
+// At most `most` + 1 bytes, so that the reader can tell that it is too long. "-" is the standard input.
+std::string read_text(const std::string& path, size_t most);
+
+}  // namespace softhca::cli

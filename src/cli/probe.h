@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace softhca::cli {
+
+struct ProbeOptions {
+  std::optional<std::string> device;
+};
+
+int probe(const ProbeOptions& options);
+
+}  // namespace softhca::cli

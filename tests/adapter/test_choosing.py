@@ -1,0 +1,65 @@
+"""--adapter and its companions, and softhca probe, on the live library."""
+
+import re
+
+from command import BUILTINS, SOFTHCA, CommandTest
+
+SIZING = "cq_rounding cq_held_back cq_padding cq_range_checked cq_library_max qp_rule qp_depth_rounding srq_rule".split()
+
+
+class Choosing(CommandTest):
+    def devices(self, *arguments):
+        return re.findall(r"(?m)^\s+(\S+)\s+[0-9a-f]{16}$", self.softhca("run", *arguments, "ibv_devices").stdout)
+
+    def test_count_and_set_apply_to_the_adapter_before_them(self):
+        arguments = "--adapter mlx5 --count 2 --adapter mlx4 --set name=old --adapter mlx5-roce".split()
+        self.assertEqual(self.devices(*arguments), ["mlx5_0", "mlx5_1", "old", "mlx5_2"])
+        self.assertEqual(self.devices("--count", "2"), ["softhca0", "softhca1"])
+        self.assertIn("mlx5_1 (mlx5), old (mlx4)", self.softhca("doctor", *arguments).stdout)
+
+    def test_a_file_is_read_once_and_children_inherit_it(self):
+        (self.directory / "card.toml").write_text('extends = "mlx4"\nname = "mine0"')
+        inner = ["sh", "-c", 'rm card.toml && exec "$0" run "$@"', SOFTHCA]
+        self.assertEqual(self.devices("--adapter", "card.toml", "--", *inner), ["mine0"])
+
+    def test_memlock(self):
+        self.assertIn("SOFTHCA_MEMLOCK='65536'", self.softhca("env", "--memlock", "64K").stdout)
+        self.assertIn("SOFTHCA_MEMLOCK='inherit'", self.softhca("env", SOFTHCA_MEMLOCK="inherit").stdout)
+        self.assertNotIn("SOFTHCA_MEMLOCK", self.softhca("env").stdout)
+
+    def test_a_mistake_stops_the_program_from_starting(self):
+        for cause, *arguments in (
+            ("nearest is mlx5-roce", "--adapter", "mlx5_roce"),
+            ("nearest is log_num_mtt", "--adapter", "mlx4", "--set", "log_num_mtts=20"),
+            ("KEY=VALUE", "--set", "max_qp"),
+            ("1 to 64 adapters", "--adapter", "rxe", "--count", "64", "--adapter", "mlx4"),
+            ("--memlock", "--memlock", "lots"),
+        ):
+            self.assertIn(cause, self.refusal("run", *arguments, "--", "echo", "started"))
+        self.assertIn("SOFTHCA_ADAPTERS", self.refusal("run", "echo", SOFTHCA_ADAPTERS="mlx5"))
+
+    def test_what_ibv_devinfo_prints_imports_as_the_same_profile(self):
+        for name in BUILTINS:
+            with self.subTest(name):
+                printed = self.softhca("run", "--adapter", name, "ibv_devinfo", "-v").stdout
+                self.assertEqual(self.json("adapters", "import", stdin=printed)["devices"][0]["extends"], name)
+
+
+class Probe(CommandTest):
+    def test_it_recovers_each_profile_under_another_name(self):
+        for name in BUILTINS:
+            with self.subTest(name):
+                disguise = ["--set", "name=x0", "--set", "vendor_id=1"]
+                result = self.softhca("run", "--adapter", name, *disguise, "--", SOFTHCA, "probe")
+                self.assertIn(" 0 unexplained, 0 inconclusive", result.stderr)
+                self.assertIn("starts from default", result.stderr)
+                found, real = self.values(result.stdout), self.values(name)
+                self.assertEqual({key: found[key] for key in SIZING}, {key: real[key] for key in SIZING})
+
+    def test_a_locked_memory_limit_is_not_taken_for_a_rule(self):
+        result = self.softhca("run", "--adapter", "mlx4", "--memlock", "64K", "--", SOFTHCA, "probe", "mlx4_0")
+        self.assertRegex(result.stderr, r" 0 unexplained, [1-9]\d* inconclusive")
+        self.assertEqual(self.values(result.stdout)["qp_rule"], "read-ahead")
+
+    def test_an_unknown_device(self):
+        self.assertIn("only softhca0", self.refusal("run", "--", SOFTHCA, "probe", "mlx5_0"))

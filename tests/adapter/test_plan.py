@@ -1,0 +1,69 @@
+"""softhca plan."""
+
+from command import BUILTINS, CommandTest
+
+BUDGET = ["plan", "queues", "--cqe", "2072", "--send-wr", "2056", "--recv-wr", "16"]
+
+
+class Plan(CommandTest):
+    def one(self, *arguments, **options):
+        (plan,) = self.json("plan", *arguments, **options)["plans"]
+        return plan
+
+    def test_a_budget_on_every_adapter(self):
+        plans = {plan["adapter"]: plan for plan in self.json(*BUDGET, status=1)["plans"]}
+        self.assertEqual(list(plans), BUILTINS)
+        self.assertEqual([plan["excess"] for plan in plans.values()], [0, 17, 0, 0, 17, 17, 31, 31, 0])
+        self.assertEqual(plans["mthca"]["safe_cqe"], 4112)
+        self.assertEqual(plans["mlx4"]["qp"]["send_wr"], 4063)
+
+    def test_the_text_has_a_column_each_and_the_arithmetic(self):
+        text = self.softhca(*BUDGET, "--adapter", "mlx4", "--adapter", "mthca", status=1).stdout
+        self.assertRegex(text, r"send WRs \(2056\) +4063 +4096\n")
+        self.assertRegex(text, r"fits +yes +NO\n")
+        self.assertIn("P(2056 + 33) - 33 = 4063", text)
+        self.softhca(*BUDGET, "--adapter", "mlx4")
+
+    def test_a_refused_qp_gets_the_most_that_passes(self):
+        plan = self.one("queues", "--adapter", "mlx5", "--send-wr", "32K", status=1)
+        self.assertEqual(plan["qp"], {"error": "EINVAL"})
+        self.assertEqual(plan["advice"], ["ask for at most 8192 send WRs"])
+
+    def test_an_srq_counts_once(self):
+        plan = self.one("queues", "--adapter", "mlx5", "--qps", "10", "--send-wr", "8", "--srq-wr", "100")
+        self.assertEqual(plan["completions"], 10 * 8 + 127)
+
+    def test_the_reported_counts_of_regions(self):
+        for size, regions in ("2M", 8178), ("16M", 1021), ("128M", 127):
+            plan = self.one("memory", "--adapter", "cxgb3", "--set", "pbl_busy=48:264", "--size", size)
+            self.assertEqual((plan["regions"], plan["limit"]), (regions, "PBL"))
+
+    def test_what_runs_out(self):
+        for limit, status, *arguments in (
+            ("TPT", 0, "--adapter", "cxgb3", "--size", "4K"),
+            ("memlock", 1, "--adapter", "mlx5", "--size", "64K", "--offset", "16", "--memlock", "64K"),
+            ("MTT", 1, "--adapter", "mthca", "--size", "1G", "--total", "32G"),
+            ("MTT", 0, "--adapter", "mthca", "--set", "log_num_mtt=21", "--size", "1G", "--total", "32G"),
+            ("PBL", 1, "--adapter", "cxgb3", "--size", "4G"),
+        ):
+            self.assertEqual(self.one("memory", *arguments, status=status)["limit"], limit)
+
+    def test_doorbells_follow_the_variables(self):
+        static = ["doorbells", "--adapter", "mlx5", "--set", "uar_mode=static"]
+        plan = self.one(*static, "--qps", "513", MLX5_TOTAL_UUARS="512", MLX5_NUM_LOW_LAT_UUARS="511")
+        self.assertEqual([qp["register"] for qp in plan["qps"][-4:]], ["510", "511", "0", "0"])
+        self.assertEqual(self.one(*static, "--total-uuars", "4", status=1)["error"], "ENOMEM")
+
+    def test_the_variables_that_it_advises_end_the_sharing(self):
+        question = ["doorbells", "--adapter", "mlx5", "--qps", "40", "--thread-domains", "3"]
+        crowded = self.one(*question)
+        self.assertEqual(crowded["qps_that_share_a_lock"], 33)
+        variables = dict(word.split("=") for word in crowded["advice"][0].split()[:2])
+        self.assertEqual(self.one(*question, **variables)["qps_that_lock"], 0)
+
+    def test_mistakes(self):
+        self.assertIn("needs a request", self.refusal("plan", "queues"))
+        self.assertIn("--send-wr", self.refusal("plan", "queues", "--send-wr", "4294967296"))
+        self.assertIn("--size: 0 is outside", self.refusal("plan", "memory", "--size", "0"))
+        self.assertIn("nearest is mthca", self.refusal("plan", "doorbells", "--adapter", "mthca0"))
+        self.assertIn("must come after", self.refusal("plan", "doorbells", "--set", "max_qp=1", "--adapter", "rxe"))
