@@ -8,3 +8,8 @@ add_compile_options(-ftls-model=initial-exec)
 foreach(room os adapter device fabric preload cli)
   add_subdirectory(${room})
 endforeach()
+
+# One translation unit for each room compiles several times faster, and lets the data path be inlined across files.
+option(SOFTHCA_UNITY "Compile each room of the library as one translation unit" ON)
+set_target_properties(softhca_os softhca_device softhca_fabric softhca_preload PROPERTIES
+  UNITY_BUILD ${SOFTHCA_UNITY} UNITY_BUILD_BATCH_SIZE 0)

@@ -16,6 +16,7 @@ add_executable(softhca
   program.cpp
   run.cpp
   settings.cpp
+  status.cpp
   trials.cpp
 )
 set_source_files_properties(main.cpp PROPERTIES
@@ -23,6 +24,6 @@ set_source_files_properties(main.cpp PROPERTIES
   # Parsing takes microseconds at any level, and optimising CLI11 takes most of a minute.
   COMPILE_OPTIONS -O0)
 set_source_files_properties(library.cpp PROPERTIES COMPILE_DEFINITIONS SOFTHCA_LIBRARY_DIR="${SOFTHCA_LIBRARY_DIR}")
-target_link_libraries(softhca PRIVATE softhca_fabric_directory CLI11::CLI11 fmt::fmt-header-only)
+target_link_libraries(softhca PRIVATE softhca_fabric CLI11::CLI11 fmt::fmt-header-only)
 target_link_libraries(softhca PRIVATE softhca_adapter_tools nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_link_options(softhca PRIVATE LINKER:--gc-sections)

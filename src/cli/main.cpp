@@ -18,6 +18,7 @@
 #include "cli/plan.h"
 #include "cli/probe.h"
 #include "cli/run.h"
+#include "cli/status.h"
 
 namespace softhca::cli {
 namespace {
@@ -194,6 +195,19 @@ Example:
   command.add_option("DEVICE", bind(command, probe, status).device, "By default, the first")->type_name("");
 }
 
+void add_status(CLI::App& app, int& status) {
+  CLI::App& command = *app.add_subcommand("status", "Show a fabric's processes, QPs, queues and tables");
+  command.footer(R"(It works on programs that hang or are stopped.
+
+Examples:
+  softhca status --watch
+  softhca status --fabric job7 --json)");
+  StatusOptions& options = bind(command, show_status, status);
+  command.add_option("--fabric", options.fabric, "Which fabric")->type_name("NAME");
+  command.add_flag("--watch", options.watch, "Show it again every second");
+  command.add_flag("--json", options.json, "Print JSON");
+}
+
 int dispatch(std::span<char*> words) {
   // What follows `run ... --` is the program's, and CLI11 would read meaning into some of it.
   const bool runs = words.size() > 1 && std::string_view(words[1]) == "run";
@@ -206,6 +220,7 @@ int dispatch(std::span<char*> words) {
   add_run(app, {dashes, words.end()}, status);
   add_env(app, status);
   add_doctor(app, status);
+  add_status(app, status);
   add_plan(app, status);
   add_adapters(app, status);
   add_probe(app, status);

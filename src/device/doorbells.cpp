@@ -44,6 +44,7 @@ Doorbells::Assignment::~Assignment() {
 }
 
 void Doorbells::Assignment::describe(QpRecord& qp) const {
+  if (!register_) return;
   adapter::register_name(doorbells_.config_, doorbell_).copy(qp.doorbell_name.data(), qp.doorbell_name.size() - 1);
   qp.doorbell_class = doorbell_.kind;
 }

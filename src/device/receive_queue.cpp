@@ -32,6 +32,7 @@ ReceiveQueue::ReceiveQueue(Context& context, const ReceiveQueueShape& shape, Com
   record_->stride = stride;
   record_->max_sge = shape.max_sge;
   record_->pd = shape.pd;
+  record_->index = record_.index();
   record_->adapter = context.device().position();
   record_->is_srq = cq == nullptr;
   record_->counters.requested = shape.requested;

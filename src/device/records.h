@@ -148,6 +148,7 @@ struct alignas(kCacheLine) ReceiveQueueRecord {
   uint32_t stride;
   uint32_t max_sge;
   uint32_t pd;
+  uint32_t index;
   TaskId task;  // of an SRQ
   uint8_t adapter;
   bool is_srq;

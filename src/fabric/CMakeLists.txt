@@ -1,9 +1,6 @@
-add_library(softhca_fabric_directory STATIC local/directory.cpp)
-target_link_libraries(softhca_fabric_directory PUBLIC softhca_os PRIVATE fmt::fmt-header-only)
-
 add_library(softhca_fabric STATIC
-  local/adapter_tables.cpp local/adopted_calls.cpp local/adopter.cpp local/coverage.cpp local/local_adapter.cpp
-  local/local_fabric.cpp local/local_link.cpp local/mailbox.cpp local/own_host.cpp local/peer.cpp local/peers.cpp
-  local/registry.cpp)
+  local/adapter_tables.cpp local/adopted_calls.cpp local/adopter.cpp local/census.cpp local/coverage.cpp
+  local/directory.cpp local/local_adapter.cpp local/local_fabric.cpp local/local_link.cpp local/mailbox.cpp
+  local/own_host.cpp local/peer.cpp local/peers.cpp local/registry.cpp)
 target_compile_definitions(softhca_fabric PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")
-target_link_libraries(softhca_fabric PUBLIC softhca_device softhca_fabric_directory PRIVATE fmt::fmt-header-only)
+target_link_libraries(softhca_fabric PUBLIC softhca_device PRIVATE fmt::fmt-header-only)

@@ -10,7 +10,7 @@ namespace softhca::fabric {
 
 LocalFabric::LocalFabric(const Settings& settings)
     : node_(settings.node),
-      registry_(Directory(settings.fabric), Registry::Role::kMember),
+      registry_(Directory(settings.fabric)),
       segment_(std::make_shared<os::Segment>(os::create_memfd("softhca-queues"))),
       arena_(*segment_),
       header_(arena_, sizeof(device::Header)),

@@ -11,14 +11,14 @@ constexpr uint32_t kLetterBytes = 128 << 10;
 // So that one stopped process cannot take them all.
 constexpr uint32_t kLettersPerProcess = 8;
 
+}  // namespace
+
 enum class Stage : uint32_t { kFree, kWriting, kPosted, kServing, kWithdrawn, kAnswered };
 
 struct LetterState {
   Stage stage;
   ProcessId sender;
 };
-
-}  // namespace
 
 // Its state says who may touch the rest, and changing the state hands that over.
 struct alignas(os::kCacheLine) Letter {

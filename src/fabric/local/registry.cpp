@@ -11,26 +11,46 @@ namespace {
 
 // Each member locks the byte that has its slot's number. The kernel drops such a lock only when the process's last
 // thread has gone, does not pass it to a child, and tells who holds it in the asker's PID namespace.
-struct flock byte_lock(uint32_t slot) {
-  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
+struct flock byte_lock(uint32_t slot, uint32_t slots = 1) {
+  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = slots};
 }
+
+// Asked on behalf of the open file, so that this process's own lock is seen too.
+std::optional<pid_t> holder_of(int fd, struct flock lock) {
+  if (fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return std::nullopt;
+  return std::max(lock.l_pid, 0);
+}
+
+constexpr int kOpenRegistry = O_RDWR | O_NOFOLLOW | O_CLOEXEC;
 
 }  // namespace
 
-Registry::Registry(Directory directory, Role role) : directory_(std::move(directory)), role_(role) {
+Registry::Registry(Directory directory) : directory_(std::move(directory)), joins_(true) {
   const std::string path = directory_.file(Directory::kRegistry);
-  // An observer takes no lock, so that a stopped process cannot hold it up.
-  std::optional<Directory::Gate> gate;
-  if (role == Role::kMember) {
-    directory_.clear_unused(gate.emplace(directory_));
-    directory_.create(*gate);
-  }
-  file_ = os::Fd(open(path.c_str(), O_RDWR | O_NOFOLLOW | O_CLOEXEC | (gate ? O_CREAT : 0), S_IRUSR | S_IWUSR));
-  if (!file_) os::fail_setup("cannot open " + path);
-  if (gate) {
-    if (flock(file_.get(), LOCK_SH) != 0) os::fail_setup("cannot lock " + path);
-    if (os::file_size(file_.get()) == 0) create_file();
-  }
+  const Directory::Gate gate(directory_);
+  directory_.clear_unused(gate);
+  directory_.create(gate);
+  file_ = os::Fd(open(path.c_str(), kOpenRegistry | O_CREAT, S_IRUSR | S_IWUSR));
+  if (!file_ || flock(file_.get(), LOCK_SH) != 0) os::fail_setup("cannot open " + path);
+  if (os::file_size(file_.get()) == 0) create_file();
+  map_file();
+}
+
+Registry::Registry(Directory directory, os::Fd file)
+    : directory_(std::move(directory)), joins_(false), file_(std::move(file)) {
+  map_file();
+}
+
+std::unique_ptr<Registry> Registry::observe(const Directory& directory) {
+  const std::string path = directory.file(Directory::kRegistry);
+  os::Fd file(open(path.c_str(), kOpenRegistry));
+  if (!file && errno != ENOENT) os::fail_setup("cannot open " + path);
+  // A file that was left from before a reboot shows members that are not there.
+  if (!file || !holder_of(file.get(), byte_lock(0, kMaxMembers))) return nullptr;
+  return std::unique_ptr<Registry>(new Registry(directory, std::move(file)));
+}
+
+void Registry::map_file() {
   check_stamp();
   window_ = os::Window(file_.get(), 0, sizeof(Layout));
   layout_ = reinterpret_cast<Layout*>(window_.data());
@@ -39,7 +59,7 @@ Registry::Registry(Directory directory, Role role) : directory_(std::move(direct
 Registry::~Registry() {
   window_ = {};
   file_.reset();
-  if (role_ == Role::kObserver) return;
+  if (!joins_) return;
   try {
     directory_.clear_unused(Directory::Gate(directory_));
   } catch (const std::exception&) {
@@ -108,19 +128,12 @@ void Registry::leave(ProcessId self) {
   member(self).life.unlock();
 }
 
-std::optional<pid_t> Registry::lock_holder(uint32_t slot) const {
-  struct flock lock = byte_lock(slot);
-  // Asked on behalf of the open file, so that this process's own lock is seen too.
-  if (fcntl(file_.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return std::nullopt;
-  return std::max(lock.l_pid, 0);
-}
-
 bool Registry::is_gone(ProcessId process) const {
-  return !is_alive(process) && (member(process).id != process || !lock_holder(slot_of(process)));
+  return !is_alive(process) && (member(process).id != process || !holder_of(file_.get(), byte_lock(slot_of(process))));
 }
 
 pid_t Registry::pid_of(ProcessId process) const {
-  const pid_t pid = lock_holder(slot_of(process)).value_or(0);
+  const pid_t pid = holder_of(file_.get(), byte_lock(slot_of(process))).value_or(0);
   return member(process).id == process ? pid : 0;
 }
 

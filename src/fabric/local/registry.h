@@ -52,10 +52,10 @@ struct QpOwner {
 
 class Registry final : public device::Membership {
  public:
-  enum class Role : uint8_t { kMember, kObserver };
-
-  // A member creates the fabric if need be. An observer throws ENOENT if it does not exist.
-  Registry(Directory directory, Role role);
+  // For a process that will be a member. It creates the fabric if need be.
+  explicit Registry(Directory directory);
+  // For one that only looks, and waits for no lock. Null if the fabric has no member.
+  static std::unique_ptr<Registry> observe(const Directory& directory);
   Registry(const Registry&) = delete;
   Registry& operator=(const Registry&) = delete;
   ~Registry();
@@ -127,13 +127,15 @@ class Registry final : public device::Membership {
     std::array<std::atomic<QpOwner>, kQpNumbers> qps;
   };
 
+  Registry(Directory directory, os::Fd file);
+
+  void map_file();
   void create_file();
   void check_stamp() const;
   void back(const void* start, size_t length) const;
-  [[nodiscard]] std::optional<pid_t> lock_holder(uint32_t slot) const;
 
   Directory directory_;
-  Role role_;
+  bool joins_;
   os::Fd file_;
   os::Window window_;
   Layout* layout_ = nullptr;
