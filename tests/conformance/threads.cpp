@@ -34,7 +34,7 @@ void poll_together(ibv_cq* cq, std::atomic<size_t>& seen, size_t total,
 
 TEST(ThreadsPosting, PostersAndPollersShareOneQueuePair) {
   constexpr size_t kTotal = kThreads * 600;
-  Pair pair;
+  Pair pair({.cq_depth = kTotal});
   Endpoint& local = pair.local;
   local.memory.put({0, kTotal * 16, 1});
   std::vector<std::atomic<int>> completed(kTotal);

@@ -94,6 +94,7 @@ TEST_P(KilledSender, CostsASharedReceiverNoBuffer) {
     receiver.take_from(label, 1 + random() % 100);
     victim.kill();
     receiver.take_from(500, 300);  // Enough to lap the CQ.
+    receiver.disconnect_newest_sender();
   }
   receiver.expect_every_buffer_back();
   EXPECT_EQ(live_flood.stop(), IBV_WC_SUCCESS);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <fstream>
 #include <system_error>
 
 #include "invariants/tools.h"
@@ -84,6 +85,14 @@ TEST_F(RuntimeDirectory, IsRefusedIfAnotherUserOwnsIt) {
   // Only root can give a directory away. Anyone else names one of root's, which they cannot write to.
   if (chown(root_.c_str(), geteuid() + 1, -1) != 0) root_ = "/usr";
   expect_refused(root_, "another user");
+}
+
+// Every release begins the registry with its layout's number and its own name.
+TEST_F(RuntimeDirectory, AFabricOfAnotherReleaseIsRefusedByName) {
+  const Peer member(Shape{}, in_fabric("lab"));
+  std::fstream(root_ / "lab/registry") << "\xff\xff\xff\x7f"
+                                       << "99.8.7" << '\0';
+  expect_refused(root_ / "lab", "99.8.7");
 }
 
 TEST_F(RuntimeDirectory, IsEmptyAfterTheLastMemberLeaves) {

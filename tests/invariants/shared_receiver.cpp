@@ -10,6 +10,7 @@
 namespace softhca::test {
 
 SharedReceiver::SharedReceiver(ibv_qp_type type) : end_({.type = type, .srq = type == IBV_QPT_RC}) {
+  end_.qp.connect(end_.qp.address());
   for (uint32_t slot = 0; slot < end_.shape.depth; ++slot) post(slot);
 }
 
@@ -30,6 +31,10 @@ void SharedReceiver::take_from(uint32_t label, size_t count) {
     if (completion.status == IBV_WC_SUCCESS && ntohl(completion.imm_data) == label) --count;
     post(completion.wr_id);
   }
+}
+
+void SharedReceiver::disconnect_newest_sender() {
+  if (end_.srq) end_.qps.back().move_to(IBV_QPS_ERR);
 }
 
 void SharedReceiver::expect_every_buffer_back() {

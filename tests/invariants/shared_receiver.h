@@ -15,6 +15,8 @@ class SharedReceiver {
   Running<ibv_wc_status> start_sender(Peer& peer, uint32_t label);
   // Checks and reposts whatever arrives, until `count` messages have come from this sender.
   void take_from(uint32_t label, size_t count);
+  // What a server does when an RC client has gone. As on hardware, its QP holds a half-filled receive until then.
+  void disconnect_newest_sender();
   // Stops reposting. Each buffer must then come back exactly once, filled or flushed.
   void expect_every_buffer_back();
 
