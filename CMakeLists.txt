@@ -37,9 +37,8 @@ find_library(VERBS_LIBRARY ibverbs REQUIRED)
 add_subdirectory(src)
 
 # The command looks for the library at this path relative to itself, so GNUInstallDirs does not apply.
-install(TARGETS softhca RUNTIME DESTINATION bin)
-install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ DESTINATION ${SOFTHCA_LIBRARY_DIR} FILES_MATCHING PATTERN "*.so*")
-install(DIRECTORY docs/ DESTINATION share/doc/softhca OPTIONAL)
+install(TARGETS softhca softhca_preload RUNTIME DESTINATION bin LIBRARY DESTINATION ${SOFTHCA_LIBRARY_DIR})
+install(DIRECTORY docs/ DESTINATION share/doc/softhca)
 install(FILES LICENSE DESTINATION share/doc/softhca)
 
 if(BUILD_TESTING)
