@@ -2,8 +2,7 @@
 
 #include <endian.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include "adapter/text.h"
 
 namespace softhca::adapter {
 namespace {
@@ -21,8 +20,7 @@ GidEntry make_gid(uint64_t prefix, uint64_t interface, ibv_gid_type type) {
 }
 
 uint64_t hash_adapter(std::string_view node, const ResolvedAdapter& adapter) {
-  const std::string name(node);
-  return XXH64(name.data(), name.size(), adapter.profile_hash);
+  return hash_text(node, adapter.profile_hash);
 }
 
 }  // namespace

@@ -2,14 +2,12 @@
 
 #include <fmt/format.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
 
 #include "adapter/builtin.h"
 #include "adapter/draft.h"
 #include "adapter/outcome.h"
+#include "adapter/text.h"
 #include "adapter/units.h"
 
 namespace softhca::adapter {
@@ -55,7 +53,7 @@ Choice decode_choice(std::vector<Setting> settings) {
 uint64_t hash_profile(const Profile& profile) {
   std::string text;
   for_each_key([&](const Key& key) { text.append(key.name).append("=").append(value_text(profile, key)) += '\n'; });
-  return XXH64(text.data(), text.size(), 0);
+  return hash_text(text, 0);
 }
 
 std::vector<ResolvedAdapter> resolve_adapters(const std::vector<Choice>& choices) {

@@ -290,6 +290,9 @@ Outcome<QpGrant> size_hidden_slack(const Problem& p) {
   enforced.recv_wr = ring_capacity(p.asked.recv_wr);
   note(p.working, "depths are echoed, but the queues hold P({} + 1) - 1 = {} and P({} + 1) - 1 = {}", p.asked.send_wr,
        enforced.send_wr, p.asked.recv_wr, enforced.recv_wr);
+  // They are echoed even where an SRQ makes them meaningless.
+  reported.recv_wr = p.request.cap.max_recv_wr;
+  reported.recv_sge = p.request.cap.max_recv_sge;
   return QpGrant{reported.narrow(), enforced.narrow(), plain_ring_bytes(enforced)};
 }
 

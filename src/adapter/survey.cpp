@@ -72,7 +72,7 @@ class Surveyor {
  private:
   // From 1 to `most`, with small values as likely as large ones.
   uint32_t any(uint32_t most) {
-    const uint32_t scale = std::max(most >> random_() % std::bit_width(most), 1U);
+    const uint32_t scale = std::max(most >> random_() % std::max<uint32_t>(std::bit_width(most), 1), 1U);
     return 1 + random_() % scale;
   }
 

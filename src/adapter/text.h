@@ -1,6 +1,7 @@
 // Handling of the words that users write.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 
 // For a message: in quotes, cut short, and with control characters escaped.
 std::string in_quotes(std::string_view text);
+
+// The same in every process and build.
+uint64_t hash_text(std::string_view text, uint64_t seed);
 
 // "ENOMEM", "-ENOSYS", or "errno unset" for kErrnoUnset.
 std::string error_name(int error);

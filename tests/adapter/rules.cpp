@@ -95,6 +95,7 @@ TEST(Sizing, AQpOnAnSrqHasNoReceiveQueue) {
     const auto grant = size_qp(profile_of(builtin.name), {.cap = {1, UINT32_MAX, 1, UINT32_MAX, 0}, .has_srq = true});
     ASSERT_TRUE(grant) << builtin.name;
     EXPECT_EQ(grant->enforced.max_recv_wr, 0U) << builtin.name;
+    EXPECT_EQ(grant->reported.max_recv_wr, builtin.name == "rxe" ? UINT32_MAX : 0U) << builtin.name;
   }
 }
 

@@ -51,7 +51,8 @@ class Probe(CommandTest):
             with self.subTest(name):
                 disguise = ["--set", "name=x0", "--set", "vendor_id=1"]
                 result = self.softhca("run", "--adapter", name, *disguise, "--", SOFTHCA, "probe")
-                self.assertIn(" 0 unexplained, 0 inconclusive", result.stderr)
+                # cxgb3 refuses the largest CQ with ENOMEM, as a host that is short of memory would.
+                self.assertIn(f" 0 unexplained, {int(name == 'cxgb3')} inconclusive", result.stderr)
                 self.assertIn("starts from default", result.stderr)
                 found, real = self.values(result.stdout), self.values(name)
                 self.assertEqual({key: found[key] for key in SIZING}, {key: real[key] for key in SIZING})
