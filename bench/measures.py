@@ -70,6 +70,17 @@ def ceiling(name: str, setup: Setup) -> float:
     return find_number(r"^([\d.]+)$", result.stdout + result.stderr)
 
 
+def post_rate(register: str, list_length: int, setup: Setup) -> float:
+    """Millions of requests a second, from two threads whose QPs have a "shared" or a "dedicated" register on mlx5."""
+    numbers = list_length, setup.count(5_000_000), setup.client_core, setup.server_core
+    launcher = [str(setup.bin / "softhca"), "run", "--adopt", setup.adopt, "--adapter", "mlx5", "--"]
+    command = [*launcher, str(setup.bin / "doorbells"), register, *map(str, numbers)]
+    # These would change which QPs share.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MLX5_")}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    return find_number(r"^([\d.]+)$", result.stdout + result.stderr)
+
+
 def count_system_calls(setup: Setup, command: Sequence[str]) -> float:
     with tempfile.TemporaryDirectory() as directory:
         logs = [Path(directory, end) for end in ("server", "client")]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from measures import Setup, bandwidth, blocked_cpu, ceiling, latency, system_calls, ucx_latency
+from measures import Setup, bandwidth, blocked_cpu, ceiling, latency, post_rate, system_calls, ucx_latency
 
 Measure = Callable[[Setup], float]
 
@@ -54,6 +54,11 @@ def system_call_row(program: str, messages_per_iteration: int) -> Row:
     return Row(f"system calls per message, `{program}`", "", measure, goal=Goal(at_most=0))
 
 
+def doorbell_row(posts: str, list_length: int) -> Row:
+    dedicated = Peer("dedicated doorbells", partial(post_rate, "dedicated", list_length))
+    return Row(f"a shared doorbell, {posts}", "M/s", partial(post_rate, "shared", list_length), dedicated)
+
+
 ROWS = [
     latency_row("ib_write_lat", PUT_LAT, Goal(at_most=3)),
     latency_row("ib_write_lat", CACHE_LINE),
@@ -65,4 +70,6 @@ ROWS = [
     system_call_row("ib_write_lat", 2),
     system_call_row("ib_send_lat", 2),
     Row("CPU while blocked on a channel", "%", blocked_cpu, goal=Goal(at_most=0)),
+    doorbell_row("single posts", 1),
+    doorbell_row("lists of 16", 16),
 ]

@@ -1,0 +1,21 @@
+find_package(nlohmann_json REQUIRED)
+
+add_executable(profile_tests harness.cpp doorbells.cpp limits.cpp links.cpp plan.cpp queues.cpp vectors.cpp)
+# These check answers, not speed, and compile much faster unoptimised.
+target_compile_options(profile_tests PRIVATE -O0)
+target_precompile_headers(profile_tests PRIVATE <gtest/gtest.h>)
+target_compile_definitions(profile_tests PRIVATE
+  SOFTHCA_COMMAND="$<TARGET_FILE:softhca>" VECTORS_FILE="${CMAKE_CURRENT_SOURCE_DIR}/../adapter/data/vectors.tsv")
+target_link_libraries(profile_tests PRIVATE softhca_test_support softhca_adapter_tools nlohmann_json::nlohmann_json)
+
+# The program has no adapter itself. Each of its cases starts processes under `softhca run`.
+add_test(NAME profiles.sizes COMMAND profile_tests --gtest_brief=1 --gtest_filter=Vectors.*:Plan.*)
+add_test(NAME profiles.rules COMMAND profile_tests --gtest_brief=1 --gtest_filter=-Vectors.*:Plan.*:Threads.*)
+add_test(NAME profiles.threads COMMAND profile_tests --gtest_brief=1 --gtest_filter=Threads.*)
+set_tests_properties(profiles.threads PROPERTIES LABELS threads)
+
+add_python_test(profiles.examples test_examples)
+# The stock programs run under the sanitizers in tests/clients.
+if(NOT SOFTHCA_SANITIZE)
+  add_python_test(profiles.clients test_clients)
+endif()

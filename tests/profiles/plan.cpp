@@ -1,0 +1,184 @@
+// `softhca plan` against what the verbs then do.
+#include "adapter/plan.h"
+
+#include <random>
+
+#include "adapter/draft.h"
+#include "adapter/text.h"
+#include "profiles/harness.h"
+
+namespace softhca::test {
+namespace {
+
+using adapter::QueuesQuestion;
+using std::to_string;
+
+class Dice {
+ public:
+  uint32_t below(uint32_t bound) { return random_() % bound; }
+
+  // Every magnitude is as likely, and half of the sizes are next to a power of two, where the rules have their edges.
+  uint32_t size(uint32_t most_bits) {
+    const uint32_t power = 1U << below(most_bits + 1);
+    return below(2) == 0 ? power - 1 + below(3) : power + below(power);
+  }
+
+  QueuesQuestion question() {
+    constexpr std::array kTypes{IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
+    QueuesQuestion question{.cqe = static_cast<int>(size(22))};
+    const ibv_qp_cap cap{size(17), size(17), size(5), size(5), below(2) == 0 ? 0 : size(10)};
+    question.qp = {kTypes[below(kTypes.size())], cap};
+    if (below(3) == 0) {
+      question.srq = {size(17), size(5)};
+      question.qp->has_srq = true;
+      question.qp->cap.max_recv_wr = question.qp->cap.max_recv_sge = 0;
+    }
+    return question;
+  }
+
+ private:
+  std::mt19937 random_{1};  // NOLINT(cert-msc51-cpp): a failure must repeat
+};
+
+std::string arguments_for(const QueuesQuestion& question) {
+  const ibv_qp_cap& cap = question.qp->cap;
+  const std::map<ibv_qp_type, std::string> types{{IBV_QPT_RC, "rc"}, {IBV_QPT_UC, "uc"}, {IBV_QPT_UD, "ud"}};
+  const std::string receives =
+      question.srq ? " --srq-wr " + to_string(question.srq->max_wr) + " --srq-sge " + to_string(question.srq->max_sge)
+                   : " --recv-wr " + to_string(cap.max_recv_wr) + " --recv-sge " + to_string(cap.max_recv_sge);
+  return "plan queues --cqe " + to_string(*question.cqe) + " --type " + types.at(question.qp->type) + " --send-wr " +
+         to_string(cap.max_send_wr) + " --send-sge " + to_string(cap.max_send_sge) + " --inline " +
+         to_string(cap.max_inline_data) + receives;
+}
+
+// Keeps the grants and refusals, of a plan that is under `prefix`.
+Facts grants_in(const Facts& plan, const std::string& prefix) {
+  Facts grants;
+  for (const auto& fact : plan) {
+    if (!fact.first.starts_with(prefix)) continue;
+    const std::string path = fact.first.substr(prefix.size());
+    const bool is_grant = path.starts_with("/cq/") || path.starts_with("/qp/") || path.starts_with("/srq/");
+    if (is_grant && path != "/cq/ring") grants[path] = fact.second;
+  }
+  return grants;
+}
+
+Facts planned(const adapter::Profile& profile, const QueuesQuestion& question) {
+  Facts facts;
+  for (const adapter::Fact& fact : adapter::plan_queues(profile, {}, question).facts) {
+    if (const auto* number = std::get_if<uint64_t>(&fact.value)) facts[fact.path] = to_string(*number);
+    if (const auto* text = std::get_if<std::string>(&fact.value)) facts[fact.path] = *text;
+  }
+  return grants_in(facts, "");
+}
+
+// Each object is tried alone, so that the refusal of one does not hide the others.
+class Trials {
+ public:
+  Trials() {
+    if (query_device(context_.get()).max_srq != 0) srq_ = create_srq(pd_.get(), 1);
+  }
+
+  [[nodiscard]] bool has_srqs() const { return srq_ != nullptr; }
+
+  Facts run(const QueuesQuestion& question) {
+    facts_.clear();
+    try_cq(*question.cqe);
+    if (question.srq) try_srq(*question.srq);
+    if (!question.srq || has_srqs()) try_qp(*question.qp);
+    return facts_;
+  }
+
+ private:
+  void try_cq(int entries) {
+    errno = 0;
+    const Owned<ibv_cq> cq(ibv_create_cq(context_.get(), entries, nullptr, nullptr, 0));
+    if (!cq) return note_refusal("/cq");
+    facts_["/cq/cqe"] = to_string(cq->cqe);
+  }
+
+  void try_srq(adapter::SrqCap cap) {
+    ibv_srq_init_attr init{.attr = {.max_wr = cap.max_wr, .max_sge = cap.max_sge}};
+    errno = 0;
+    if (!Owned<ibv_srq>(ibv_create_srq(pd_.get(), &init))) return note_refusal("/srq");
+    facts_["/srq/wr"] = to_string(init.attr.max_wr);
+    facts_["/srq/sge"] = to_string(init.attr.max_sge);
+  }
+
+  void try_qp(const adapter::QpRequest& request) {
+    ibv_qp_init_attr init{.send_cq = cq_.get(),
+                          .recv_cq = cq_.get(),
+                          .srq = request.has_srq ? srq_.get() : nullptr,
+                          .cap = request.cap,
+                          .qp_type = request.type};
+    errno = 0;
+    if (!Owned<ibv_qp>(ibv_create_qp(pd_.get(), &init))) return note_refusal("/qp");
+    facts_["/qp/send_wr"] = to_string(init.cap.max_send_wr);
+    facts_["/qp/recv_wr"] = to_string(init.cap.max_recv_wr);
+    facts_["/qp/send_sge"] = to_string(init.cap.max_send_sge);
+    facts_["/qp/recv_sge"] = to_string(init.cap.max_recv_sge);
+    facts_["/qp/inline"] = to_string(init.cap.max_inline_data);
+  }
+
+  void note_refusal(const char* object) {
+    const std::string error = adapter::error_name(errno);
+    facts_[std::string(object) + "/error"] = error;
+  }
+
+  Owned<ibv_context> context_ = open_device();
+  Owned<ibv_pd> pd_ = alloc_pd(context_.get());
+  Owned<ibv_cq> cq_ = create_cq(context_.get(), 1);
+  Owned<ibv_srq> srq_;
+  Facts facts_;
+};
+
+void compare_queues(const std::string& name) {
+  constexpr int kQuestions = 1000;
+  constexpr int kThroughTheCommand = 10;
+  const adapter::Profile profile = adapter::Draft::builtin(name).checked();
+  Trials trials;
+  Dice dice;
+  std::map<std::string, int> seen;
+  for (int i = 0; i < kQuestions; ++i) {
+    const QueuesQuestion question = dice.question();
+    const std::string arguments = arguments_for(question) + " --adapter " + name;
+    Facts plan = i < kThroughTheCommand ? grants_in(ask_softhca(arguments), "/plans/0") : planned(profile, question);
+    if (question.srq && !trials.has_srqs()) {
+      std::erase_if(plan, [](const auto& fact) { return fact.first.starts_with("/qp/"); });
+    }
+    ASSERT_EQ(trials.run(question), plan) << arguments;
+    for (const auto& fact : plan) ++seen[fact.first];
+  }
+  for (const char* outcome : {"/cq/cqe", "/cq/error", "/qp/send_wr", "/qp/error", "/srq/error"}) {
+    EXPECT_GE(seen[outcome], 10) << "too few of the questions lead to " << outcome;
+  }
+}
+
+TEST(Plan, QueuesAreGrantedAsPlanned) {
+  for (const char* name : kProfiles) on(name, [name = Text(name)] { compare_queues(name.str()); });
+}
+
+void compare_memory(const std::string& options) {
+  const auto context = open_device();
+  const auto pd = alloc_pd(context.get());
+  const Pages memory = reserve(64 * kMiB);
+  Dice dice;
+  for (int i = 0; i < 12; ++i) {
+    const size_t bytes = (size_t{1} + dice.size(12)) * kKiB;
+    const size_t offset = dice.below(2) == 0 ? 0 : dice.below(kPage);
+    const std::string arguments =
+        "plan memory --size " + to_string(bytes) + " --offset " + to_string(offset) + " --adapter " + options;
+    const auto regions = exhaust([&] { return ibv_reg_mr(pd.get(), memory.data() + offset, bytes, 0); });
+    EXPECT_EQ(to_string(regions.size()), ask_softhca(arguments).at("/plans/0/regions")) << arguments;
+  }
+}
+
+TEST(Plan, AsManyRegionsFitAsPlanned) {
+  for (const char* options : {"cxgb3 --set pbl_bytes=256K --set pbl_busy=5:40 --set tpt_entries=500",
+                              "mthca --set log_num_mtt=10", "mlx4 --set log_num_mtt=12", "mlx5 --memlock 16M"}) {
+    on(options, [options = Text(options)] { compare_memory(options.str()); });
+  }
+}
+
+}  // namespace
+}  // namespace softhca::test

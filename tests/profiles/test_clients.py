@@ -1,0 +1,69 @@
+"""Debian's pingpongs and perftest, unmodified, on every InfiniBand and RoCE profile. tests/clients has the default."""
+
+import os
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pair import Failure, run_pair
+
+SOFTHCA = str(Path(os.environ["BUILD_DIR"]) / "bin/softhca")
+
+# The device's name, and the GID index that programs are usually given on it.
+ADAPTERS = {
+    "mthca": ("mthca0", None),
+    "mthca-tavor": ("mthca0", None),
+    "mlx4": ("mlx4_0", None),
+    "mlx5": ("mlx5_0", None),
+    "mlx5-roce": ("mlx5_0", 3),
+    "rxe": ("rxe0", 1),
+    "strict": ("strict0", None),
+}
+
+
+def served(adapter, line, gid_option=None):
+    device, gid = ADAPTERS[adapter]
+    addressing = [gid_option, str(gid)] if gid_option and gid is not None else []
+    return [SOFTHCA, "run", "--adapter", adapter, "--", *line.split(), "-d", device, *addressing]
+
+
+class Clients(unittest.TestCase):
+    def setUp(self):
+        os.environ["SOFTHCA_RUNTIME_DIR"] = self.enterContext(tempfile.TemporaryDirectory())
+
+    def check_pingpong(self, server, client, line):
+        line += " -c -r 64 -n 100"
+        for output in run_pair(served(server, line, "-g"), served(client, line, "-g")):
+            # The programs exit with 0 even then.
+            self.assertNotIn("invalid data", output)
+            self.assertIn("100 iters in", output)
+
+    def check_perftest(self, server, client, line):
+        line += " -F -n 100 -s 8"
+        _, output = run_pair(served(server, line, "-x"), served(client, line, "-x"))
+        self.assertRegex(output, r"\n *8 +100 +[\d.]+ +[\d.]+")
+
+    def test_pingpongs(self):
+        for adapter in ADAPTERS:
+            for line in "ibv_rc_pingpong", "ibv_uc_pingpong -e", "ibv_ud_pingpong", "ibv_srq_pingpong -e":
+                with self.subTest(adapter=adapter, line=line):
+                    self.check_pingpong(adapter, adapter, line)
+
+    def test_perftest(self):
+        lines = "ib_write_bw", "ib_send_bw", "ib_read_lat"
+        # Most of a run is perftest timing the CPU's clock, which takes as long beside others as alone.
+        with ThreadPoolExecutor(len(lines)) as pool:
+            runs = [pool.submit(self.check_perftest, name, name, line) for name in ADAPTERS for line in lines]
+        for run in runs:
+            run.result()
+
+    def test_mlx4_talks_to_mlx5(self):
+        self.check_pingpong("mlx4", "mlx5", "ibv_rc_pingpong")
+        self.check_pingpong("mlx5", "mlx4", "ibv_ud_pingpong")
+        self.check_perftest("mlx5", "mlx4", "ib_atomic_bw")
+
+    def test_on_roce_a_program_that_exchanges_only_lids_fails(self):
+        command = served("mlx5-roce", "ibv_rc_pingpong")
+        with self.assertRaisesRegex(Failure, "Failed to modify QP to RTR|Couldn't read/write remote address"):
+            run_pair(command, command)
