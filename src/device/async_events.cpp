@@ -5,7 +5,7 @@ namespace softhca::device {
 void AsyncEvents::raise(Object* source, const ibv_async_event& event) {
   const std::lock_guard lock(mutex_);
   queue_.emplace_back(source, event);
-  renew_token();
+  if (queue_.size() == 1) pipe_.put(0);
 }
 
 std::optional<ibv_async_event> AsyncEvents::take() {
@@ -14,19 +14,16 @@ std::optional<ibv_async_event> AsyncEvents::take() {
   const auto [source, event] = queue_.front();
   queue_.pop_front();
   if (source != nullptr) ++source->events_delivered_;
-  renew_token();
+  // A token of an event that was retracted may have brought the caller here, and this one's is then still there.
+  pipe_.take();
+  if (!queue_.empty()) pipe_.put(0);
   return event;
 }
 
 void AsyncEvents::retract(const Object& source) {
   const std::lock_guard lock(mutex_);
-  if (std::erase_if(queue_, [&](const auto& queued) { return queued.first == &source; }) != 0) renew_token();
-}
-
-// A fresh write also gives edge-triggered epoll its edge.
-void AsyncEvents::renew_token() {
-  pipe_.take();
-  if (!queue_.empty()) pipe_.put(0);
+  const size_t retracted = std::erase_if(queue_, [&](const auto& queued) { return queued.first == &source; });
+  if (retracted != 0 && queue_.empty()) pipe_.take();
 }
 
 }  // namespace softhca::device

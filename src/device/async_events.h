@@ -24,8 +24,6 @@ class AsyncEvents {
   void retract(const Object& source);
 
  private:
-  void renew_token();
-
   os::TokenPipe pipe_;
   std::mutex mutex_;  // an event must be either counted as delivered or retracted, while its source is destroyed
   std::deque<std::pair<Object*, ibv_async_event>> queue_;

@@ -33,7 +33,8 @@ enum class Cause : uint8_t {
   kMisaligned,
   kCqOverrun,
 
-  // Not yet, or not by this process.
+  // The responder is not at fault.
+  kRequesterUnmapped,
   kTurnTaken,
   kUnreachable,
 };

@@ -90,7 +90,7 @@ bool CompletionQueue::begin_polling() {
   std::unique_lock polling(polling_);
   const bool found = poll_next();
   if (found) {
-    polling_thread_.store(pthread_self(), std::memory_order_relaxed);
+    OpenPolls::open();
     polling.release();
     alone.release();
   } else {
@@ -110,13 +110,14 @@ bool CompletionQueue::poll_next() {
 }
 
 void CompletionQueue::end_polling() {
-  polling_thread_.store({}, std::memory_order_relaxed);
+  OpenPolls::close();
   polling_.unlock();
   thread_check_.unlock();
 }
 
 void CompletionQueue::await_pollers() {
-  if (polling_thread_.load(std::memory_order_relaxed) != pthread_self()) const std::lock_guard polling(polling_);
+  std::unique_lock polling(polling_, std::defer_lock);
+  for (os::Backoff backoff; OpenPolls::can_be_awaited() && !polling.try_lock();) backoff.pause();
   const std::lock_guard lock(lock_);
 }
 

@@ -70,7 +70,7 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
   uint64_t attached_depth_ = 0;
 
   os::SpinLock polling_;  // guards current_, from ibv_start_poll to ibv_end_poll
-  std::atomic<pthread_t> polling_thread_{};
+
   Completion current_{};
 
   std::atomic<uint32_t> events_delivered_{0};

@@ -68,4 +68,26 @@ class ThreadCheck {
   std::atomic<bool> occupied_{false};
 };
 
+// Holds a queue for a post. Unlocking is its last access to the queue: another thread may have seen the request
+// complete by then, and be waiting for the lock in order to destroy it.
+template <class Lock>
+class Posting {
+ public:
+  Posting(ThreadCheck& check, Lock& lock) : check_(check), lock_(lock) {
+    check.lock();
+    lock.lock();
+  }
+  Posting(ThreadCheck& check, Lock& lock, std::adopt_lock_t /*held*/) : check_(check), lock_(lock) {}
+  Posting(const Posting&) = delete;
+  Posting& operator=(const Posting&) = delete;
+  ~Posting() {
+    check_.unlock();
+    lock_.unlock();
+  }
+
+ private:
+  ThreadCheck& check_;
+  Lock& lock_;
+};
+
 }  // namespace softhca::device

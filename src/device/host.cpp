@@ -26,14 +26,18 @@ void Host::wake() {
 }
 
 bool Host::fail_qp(QpRecord& qp) {
-  for (ibv_qp_state state = qp.state; can_receive(state);) {
-    // The owner may be moving the QP to RESET, which must win.
-    if (qp.state.compare_exchange_weak(state, IBV_QPS_ERR)) {
-      call_attention(qp.task);
-      return true;
-    }
+  if (!can_receive(qp.state)) return false;
+  // The owner hears first, so that it finishes the move and flushes if we die halfway.
+  const bool first = !qp.failing.exchange(true);
+  call_attention(qp.task);
+  enter_error_state(qp);
+  return first;
+}
+
+void enter_error_state(QpRecord& qp) {
+  // The owner may be moving the QP to RESET, which must win.
+  for (ibv_qp_state state = qp.state; can_receive(state) && !qp.state.compare_exchange_weak(state, IBV_QPS_ERR);) {
   }
-  return false;
 }
 
 void Host::raise(QpRecord& qp, ibv_event_type event) {

@@ -30,7 +30,7 @@ class Records {
 };
 
 enum class Direction : uint8_t { kIntoHost, kOutOfHost };
-enum class Moved : uint8_t { kDone, kFault, kUnreachable };
+enum class Moved : uint8_t { kDone, kFault, kFaultInSpans, kUnreachable };
 
 // Bytes of a region, at the address that they have in the host.
 struct Place {
@@ -64,13 +64,15 @@ class Host : public Records {
   // Ends the progress thread's sleep, if it sleeps.
   void wake();
 
-  // Moves a QP that is receiving to ERR. False if it was in no such state.
+  // Moves a QP that is receiving to ERR. False if it was in no such state, or had failed already.
   bool fail_qp(QpRecord& qp);
   void raise(QpRecord& qp, ibv_event_type event);
 
  private:
   virtual bool send_wakeup() = 0;
 };
+
+void enter_error_state(QpRecord& qp);
 
 constexpr bool can_receive(ibv_qp_state state) { return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE; }
 

@@ -27,21 +27,23 @@ void check(const adapter::Profile& profile, const Registration& wanted) {
 
 }  // namespace
 
-MemoryRegion::Pinned::Pinned(Context& context, const Registration& registration)
+MemoryRegion::Pinned::Pinned(Context& context, const Registration& registration, Pinned* previous)
     : context_(context), registration_(registration), domain_(context, registration.domain), charge_(context) {
   const adapter::Profile& profile = context.profile();
   Fabric& fabric = context.process().fabric();
   check(profile, registration);
-  charge_.lock_pages(adapter::pages_spanned(registration.address, registration.length));
+  const bool paid_for = previous != nullptr && previous->range() == range();
+  if (!paid_for) charge_.lock_pages(adapter::pages_spanned(registration.address, registration.length));
 
   const bool writable = (registration.access & IBV_ACCESS_LOCAL_WRITE) != 0;
   const size_t page_bytes = fabric.check_memory(range(), writable);
-  charge_.allocate(Pool::kTranslation,
-                   adapter::region_cost(profile, registration.address, registration.length, page_bytes));
+  const uint64_t entries = adapter::region_cost(profile, registration.address, registration.length, page_bytes);
+  if (!paid_for) charge_.allocate(Pool::kTranslation, entries);
   if (writable) os::mark_defined(os::pointer_to(registration.address), registration.length);
 
   const auto paused = context.process().progress().pause();
   keep_extents(fabric.expose(range(), (registration.access & kPeerAccess) != 0));
+  if (paid_for) charge_ = std::move(previous->charge_);
 }
 
 MemoryRegion::Pinned::~Pinned() {
@@ -88,7 +90,7 @@ MemoryRegion::MemoryRegion(Context& owner, const Registration& registration)
 
 void MemoryRegion::reregister(const Registration& registration) {
   owner().check_health();
-  auto pinned = std::make_unique<Pinned>(owner(), registration);
+  auto pinned = std::make_unique<Pinned>(owner(), registration, pinned_.get());
   revoke();
   pinned_.swap(pinned);
   publish();

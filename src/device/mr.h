@@ -27,7 +27,8 @@ class MemoryRegion : public ibv_mr, public Object {
   // A checked registration, what it is charged, and its pages' exposure to peers.
   class Pinned {
    public:
-    Pinned(Context& context, const Registration& registration);
+    // Takes over the charge of `previous`, if that is for the same bytes.
+    Pinned(Context& context, const Registration& registration, Pinned* previous = nullptr);
     Pinned(const Pinned&) = delete;
     Pinned& operator=(const Pinned&) = delete;
     ~Pinned();

@@ -46,12 +46,26 @@ Progress::~Progress() { stop(); }
 void Progress::stop() {
   if (stopping_.exchange(true)) return;
   fabric_.self().wake();
-  thread_.join();
+  // As the last thread, ours runs the exit handlers, which may close the device.
+  thread_.get_id() == std::this_thread::get_id() ? thread_.detach() : thread_.join();
+}
+
+void Progress::end_with_the_program() {
+  watches_threads_ = true;
+  fabric_.self().call_attention();
+}
+
+void Progress::let_work_finish() {
+  const os::Instant limit = os::Clock::now() + std::chrono::milliseconds(200);
+  std::unique_lock working(work_, std::defer_lock);
+  for (os::Backoff backoff; !working.try_lock() && os::Clock::now() < limit;) backoff.pause();
 }
 
 void Progress::run() {
-  while (!stopping_) {
-    const os::Instant deadline = next_due_;
+  // The first thread is still counted after it has gone.
+  while (!stopping_ && !(watches_threads_ && os::thread_count() == 2)) {
+    const os::Instant next_look = watches_threads_ ? os::Clock::now() + std::chrono::milliseconds(50) : os::kNever;
+    const os::Instant deadline = std::min(next_due_.load(), next_look);
     sleeping_until_ = deadline;
     // Sequentially consistent: whoever adds work after these checks sees that we sleep, and until when.
     ++attention_.sleeps;

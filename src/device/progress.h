@@ -32,6 +32,12 @@ class Progress {
   // Ends the thread, and with it the process's membership.
   void stop();
 
+  // The program's first thread has left by pthread_exit. Ours must then not outlive the others, or the process would.
+  void end_with_the_program();
+
+  // For a process that exits: lets the work in hand finish, if it does soon. A peer may be waiting for its reply.
+  void let_work_finish();
+
   void help() {
     if (attention_.any.load(std::memory_order_relaxed) || next_due_.load(std::memory_order_relaxed) != os::kNever) {
       help_if_due();
@@ -86,6 +92,7 @@ class Progress {
   std::atomic<os::Instant> sleeping_until_{os::kNever};
 
   std::atomic<bool> stopping_{false};
+  std::atomic<bool> watches_threads_{false};
   std::thread thread_;
 };
 

@@ -7,8 +7,8 @@ namespace {
 adapter::QpGrant size(const adapter::Profile& profile, const QpRequest& request) {
   const ibv_qp_type type = request.size.type;
   os::require(request.send_cq != nullptr && request.recv_cq != nullptr, EINVAL);
+  os::require(type <= IBV_QPT_UD, EOPNOTSUPP);
   const adapter::QpGrant grant = granted(adapter::size_qp(profile, request.size));
-  os::require(type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_UD, EOPNOTSUPP);
   // The flags number these operations as the opcodes do.
   os::require((request.size.send_ops.value_or(0) & ~uint64_t{opcodes_for(profile, type)}) == 0, EOPNOTSUPP);
   return grant;
@@ -107,8 +107,8 @@ int QueuePair::refusal_in_error_state() const {
 int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** bad) {
   const adapter::PostRules& rules = owner().profile().post;
   const ibv_send_wr* const first = request;
-  const std::lock_guard alone(thread_check_);
-  std::unique_lock lock(send_lock_);
+  owner().process().progress().help();
+  const Posting posting(thread_check_, send_lock_);
   int error = refusal_in_error_state();
   while (error == 0 && request != nullptr) {
     error = sends_.stage(*request);
@@ -121,26 +121,22 @@ int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** bad) {
     *bad = nullptr;
   }
   ring_doorbell();
-  lock.unlock();
-  owner().process().progress().help();
   return error;
 }
 
 void QueuePair::begin_batch() {
+  owner().process().progress().help();
   thread_check_.lock();
   send_lock_.lock();
   builder_->reset();
 }
 
 int QueuePair::end_batch(bool post) {
-  const std::lock_guard alone(thread_check_, std::adopt_lock);
-  std::unique_lock lock(send_lock_, std::adopt_lock);
+  const Posting posting(thread_check_, send_lock_, std::adopt_lock);
   const int error = post ? builder_->finish() : 0;
   // A batch is posted whole or not at all.
   if (!post || error != 0) sends_.unstage();
   ring_doorbell();
-  lock.unlock();
-  owner().process().progress().help();
   return error;
 }
 
@@ -166,8 +162,7 @@ int QueuePair::post_receive(ibv_recv_wr* request, ibv_recv_wr** bad) {
     if (!owner().profile().post.early_refusal_skips_bad_wr) *bad = request;
     return error;
   }
-  const std::lock_guard alone(own_receives_->thread_check());
-  const std::lock_guard lock(*own_receives_);
+  const Posting posting(own_receives_->thread_check(), *own_receives_);
   const bool in_reset = record_->state.load(std::memory_order_relaxed) == IBV_QPS_RESET;
   const int error = own_receives_->post(request, bad, in_reset ? adapter::fault_bit(adapter::PostFault::kState) : 0);
   // If the first flush is still to come, it takes these with it.

@@ -81,7 +81,7 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   RecordTable<QpDirectory>::Entry record_;
 
   ThreadCheck thread_check_;
-  os::SpinLock send_lock_;  // orders posts, deferred sends and changes of state
+  QueueLock send_lock_;  // orders posts, deferred sends and changes of state
   SendQueue sends_;
   Requester requester_;
   std::unique_ptr<WrBuilder> builder_;

@@ -81,6 +81,7 @@ void QueuePair::clear() {
   recv_cq_->purge(record_.index());
   sends_.clear();
   receives().drain(*record_, *recv_cq_, ReceiveQueue::Ending::kDiscard);
+  record_->failing = false;
   record_->placed = 0;
   record_->established = false;
   draining_ = false;
@@ -110,10 +111,16 @@ void QueuePair::query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creat
 
 void QueuePair::shut() {
   task_.stop();
-  record_->qp_num = 0;
-  record_->state = IBV_QPS_RESET;
-  owner().process().await_announcers(Subject::qp(record_.index()));
-  clear();
+  {
+    // The thread that posted the last request may still be on its way out.
+    const std::lock_guard lock(send_lock_);
+    std::unique_lock receiving = receive_lock();
+    if (own_receives_) receiving.lock();
+    record_->qp_num = 0;
+    record_->state = IBV_QPS_RESET;
+    owner().process().await_announcers(Subject::qp(record_.index()));
+    clear();
+  }
   retract_events(qp_base.mutex, qp_base.cond, qp_base.events_completed);
 }
 
@@ -126,6 +133,7 @@ void QueuePair::attend() {
   // The program may hold either lock for long, between ibv_wr_start and ibv_wr_complete or while it awaits a poller.
   const std::unique_lock lock(send_lock_, std::try_to_lock);
   if (!lock) return task_.attend_soon();
+  if (record_->failing) enter_error_state(*record_);
   run_requester();
 
   Process& process = owner().process();

@@ -64,7 +64,7 @@ class ReceiveQueue final : public WorkQueue {
   os::Block order_;
   ReceiveRing ring_;
   ThreadCheck thread_check_;
-  os::SpinLock lock_;
+  QueueLock lock_;
   os::SpinLock retiring_;             // an SRQ's completions are polled from several CQs at once
   std::vector<uint32_t> free_slots_;  // a ring, indexed by the head to take a slot and by tail + depth to return one
 };

@@ -191,6 +191,7 @@ struct alignas(kCacheLine) QpRecord {
 
   // For the owner to act on.
   std::atomic<uint32_t> events;  // a bit for each ibv_event_type
+  std::atomic<bool> failing;     // it is to go to ERR
   std::atomic<bool> turn_was_lost;
 
   // The responder's state between pieces.

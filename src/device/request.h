@@ -127,6 +127,7 @@ enum class Verdict : uint8_t {
   kDone,
   kPending,      // on its way: ask again
   kUnreachable,  // only the responder's own process can get at that memory
+  kLocalFault,   // the requester's own memory is not mapped
   kNoAnswer,
   kNotReady,
   kInvalidRequest,

@@ -24,6 +24,7 @@ ibv_wc_status status_of(Verdict verdict) {
     case Verdict::kAccessError: return IBV_WC_REM_ACCESS_ERR;
     case Verdict::kOperationError: return IBV_WC_REM_OP_ERR;
     case Verdict::kBadResponse: return IBV_WC_BAD_RESP_ERR;
+    case Verdict::kLocalFault: return IBV_WC_LOC_PROT_ERR;
     case Verdict::kTerminated: return IBV_WC_WR_FLUSH_ERR;
     default: return IBV_WC_GENERAL_ERR;
   }
@@ -128,7 +129,7 @@ bool Requester::on_reply(SendWqe& wqe, const Reply& reply) {
   if (reply.verdict == Verdict::kDone) {
     attempt_.offset += reply.bytes;
     if (attempt_.offset >= wqe.operation.length) succeed(wqe);
-  } else if (reply.verdict == Verdict::kUnreachable) {
+  } else if (reply.verdict == Verdict::kUnreachable || reply.verdict == Verdict::kLocalFault) {
     fail(wqe, status_of(reply.verdict));
   } else if (qp_.type != IBV_QPT_RC) {
     // UC and UD hear nothing back.

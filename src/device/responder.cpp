@@ -13,6 +13,7 @@ Cause cause_of(Moved moved) {
   switch (moved) {
     case Moved::kDone: return Cause::kNone;
     case Moved::kFault: return Cause::kUnmapped;
+    case Moved::kFaultInSpans: return Cause::kRequesterUnmapped;
     default: return Cause::kUnreachable;
   }
 }
@@ -256,6 +257,7 @@ class Responder {
       case Cause::kNoReadDepth:
       case Cause::kMisaligned: return object(IBV_EVENT_QP_ACCESS_ERR, Verdict::kInvalidRequest);
       case Cause::kCqOverrun: return fail_with_event(IBV_EVENT_QP_FATAL, Verdict::kOperationError);
+      case Cause::kRequesterUnmapped: return Verdict::kLocalFault;
       case Cause::kTurnTaken: return Verdict::kPending;
       case Cause::kUnreachable: return Verdict::kUnreachable;
       default: return Verdict::kNoAnswer;

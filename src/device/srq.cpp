@@ -21,12 +21,13 @@ SharedReceiveQueue::SharedReceiveQueue(Context& owner, ProtectionDomain& domain,
 
 void SharedReceiveQueue::shut() {
   task_.stop();
+  // See Posting.
+  { const std::lock_guard lock(queue_); }
   retract_events(mutex, cond, events_completed);
 }
 
 int SharedReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad) {
-  const std::lock_guard alone(queue_.thread_check());
-  const std::lock_guard lock(queue_);
+  const Posting posting(queue_.thread_check(), queue_);
   return queue_.post(request, bad, 0);
 }
 

@@ -1,6 +1,7 @@
 // What the driver halves of send and receive queues have in common.
 #pragma once
 
+#include "device/queue_lock.h"
 #include "device/records.h"
 
 namespace softhca::device {

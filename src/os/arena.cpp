@@ -29,6 +29,7 @@ Offset Arena::allocate(size_t size) {
 }
 
 void Arena::release(Offset offset, size_t size) {
+  if (frozen_) return;
   zero(offset, size);
   const std::lock_guard lock(mutex_);
   const unsigned chunk = Segment::chunk_of(offset);

@@ -43,6 +43,9 @@ class Arena {
 
   [[nodiscard]] Segment& segment() const { return segment_; }
 
+  // From now on a block that is given back keeps its bytes, for other processes that still map the segment.
+  void freeze() { frozen_ = true; }
+
  private:
   friend class Block;
 
@@ -56,6 +59,7 @@ class Arena {
   Segment& segment_;
   std::mutex mutex_;  // threads create and destroy objects concurrently
   unsigned chunks_ = 0;
+  bool frozen_ = false;
   std::map<Offset, size_t> gaps_;
   std::set<std::pair<size_t, Offset>> gaps_by_size_;
 };

@@ -1,6 +1,7 @@
 #include "os/datagram_socket.h"
 
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -29,7 +30,9 @@ sockaddr_un address_at(const std::string& path) {
 
 }  // namespace
 
-DatagramSocket::DatagramSocket() : socket_(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))) {}
+DatagramSocket::DatagramSocket()
+    : socket_(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))),
+      interruption_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {}
 
 void DatagramSocket::bind(const std::string& path) {
   const sockaddr_un address = address_at(path);
@@ -77,10 +80,17 @@ void DatagramSocket::wait(Instant deadline) {
   using namespace std::chrono_literals;
   const Duration left = std::max(deadline - Clock::now(), Duration::zero());
   const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s) / 1ns};
-  pollfd readable{.fd = socket_.get(), .events = POLLIN};
-  const int ready = ppoll(&readable, 1, deadline == kNever ? nullptr : &timeout, nullptr);
-  // The program closed the descriptor. Nobody can wake us now, and we must not spin.
-  if (ready > 0 && (readable.revents & POLLNVAL) != 0) std::this_thread::sleep_for(10ms);
+  std::array<pollfd, 2> watched{{{socket_.get(), POLLIN}, {interruption_.get(), POLLIN}}};
+  ppoll(watched.data(), watched.size(), deadline == kNever ? nullptr : &timeout, nullptr);
+  eventfd_t count = 0;
+  if ((watched[1].revents & POLLIN) != 0) eventfd_read(interruption_.get(), &count);
+  // The program closed our descriptors. Nobody can wake us now, and we must not spin.
+  if (((watched[0].revents | watched[1].revents) & POLLNVAL) != 0) std::this_thread::sleep_for(10ms);
+}
+
+bool DatagramSocket::interrupt() {
+  const CancellationBlock uncancellable;
+  return eventfd_write(interruption_.get(), 1) == 0;
 }
 
 }  // namespace softhca::os

@@ -28,10 +28,17 @@ class DatagramSocket {
   bool receive(std::span<std::byte> message, Fds& fds);
 
   void wait(Instant deadline);
-  void close() { socket_.reset(); }
+  // Ends another thread's wait, even if the socket's path has been removed or can no longer be reached.
+  bool interrupt();
+
+  void close() {
+    socket_.reset();
+    interruption_.reset();
+  }
 
  private:
   Fd socket_;
+  Fd interruption_;
 };
 
 }  // namespace softhca::os

@@ -42,9 +42,13 @@ Fd reopen(pid_t pid, const FileRef& file, int flags) {
 
 Fd create_memfd(const char* name) { return Fd(checked(memfd_create(name, MFD_CLOEXEC))); }
 
-bool resize_file(int fd, uint64_t size) {
+bool may_write_up_to(uint64_t offset) {
   rlimit limit{};
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || offset <= limit.rlim_cur;
+}
+
+bool resize_file(int fd, uint64_t size) {
+  if (!may_write_up_to(size)) {
     errno = EFBIG;
     return false;
   }

@@ -21,7 +21,10 @@ Fd reopen(pid_t pid, const FileRef& file, int flags);
 
 Fd create_memfd(const char* name);
 
-// False, with errno set, on failure. Past RLIMIT_FSIZE that is EFBIG, where ftruncate would raise SIGXFSZ.
+// Whether RLIMIT_FSIZE allows writing up to there. Past it the kernel raises SIGXFSZ, even within a file's size.
+bool may_write_up_to(uint64_t offset);
+
+// False, with errno set, on failure. Past RLIMIT_FSIZE that is EFBIG.
 bool resize_file(int fd, uint64_t size);
 
 uint64_t file_size(int fd);

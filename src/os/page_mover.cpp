@@ -97,11 +97,25 @@ bool move_out_of_file(Mapping pages, int fd) {
 }
 
 bool detach_from_file(Mapping pages, int fd) {
+  const int protection = std::exchange(pages.protection, pages.protection | kReadWrite);
   // The exchange is atomic, and both mappings show the same bytes. Writing to each page then makes it private.
-  return map_privately(pages, fd) && for_each_run_of_data(pages, fd, [&](uint64_t distance, size_t length) {
-           const uintptr_t begin = pages.range.begin + distance;
-           return advise_pages({begin, begin + length}, MADV_POPULATE_WRITE);
-         });
+  if (!map_privately(pages, fd)) return false;
+  const bool detached = for_each_run_of_data(pages, fd, [&](uint64_t distance, size_t length) {
+    const uintptr_t begin = pages.range.begin + distance;
+    return advise_pages({begin, begin + length}, MADV_POPULATE_WRITE);
+  });
+  if (protection != pages.protection) protect_pages(pages.range, protection);
+  return detached;
+}
+
+bool has_pinned_pages() {
+  constexpr std::string_view kField = "\nVmPin:";
+  std::array<char, 8192> buffer{};
+  const Fd file(open("/proc/self/status", O_RDONLY | O_CLOEXEC));
+  const std::string_view status(buffer.data(), std::max<ssize_t>(read(file.get(), buffer.data(), buffer.size()), 0));
+  const size_t field = status.find(kField);
+  const size_t value = field == std::string_view::npos ? field : status.find_first_not_of(" \t", field + kField.size());
+  return value != std::string_view::npos && status[value] != '0';
 }
 
 Range copy_of(const Mapping& pages, int fd) {

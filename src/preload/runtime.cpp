@@ -47,6 +47,7 @@ struct Runtime {
 std::mutex runtime_lock;
 // Not destroyed at exit, when other threads and later destructors may still use verbs.
 Runtime* runtime = nullptr;
+bool first_thread_has_left = false;
 
 device::Process* current_process() { return runtime == nullptr ? nullptr : runtime->process.get(); }
 
@@ -70,15 +71,26 @@ void after_fork_in_child() {
     process->abandon_in_child();
     runtime->inherited.push_back(runtime->process.release());
   }
+  first_thread_has_left = false;
   runtime_lock.unlock();
 }
 
-// As early as can be: the child's handlers run in this order, and none may store to pages that are still shared.
-[[gnu::constructor]] void watch_for_forks() { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); }
+void after_first_thread(void* /*value*/) {
+  const os::HiddenFromTsan hidden;
+  const std::lock_guard lock(runtime_lock);
+  first_thread_has_left = true;
+  if (device::Process* process = current_process()) process->progress().end_with_the_program();
+}
+
+[[gnu::constructor]] void at_load() {
+  // As early as can be: the child's handlers run in this order, and none may store to pages that are still shared.
+  pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  pthread_key_t key{};
+  if (pthread_key_create(&key, after_first_thread) == 0) pthread_setspecific(key, &runtime);
+}
 
 // Memcheck would report a running thread's storage as lost, and list what is still allocated.
-[[gnu::destructor]] void tidy_up_for_valgrind() {
-  if (!os::under_valgrind()) return;
+void tidy_up_for_valgrind() {
   if (device::Process* process = current_process()) {
     process->progress().stop();
   } else if (runtime != nullptr && runtime->inherited.empty()) {
@@ -87,6 +99,14 @@ void after_fork_in_child() {
 #ifdef SOFTHCA_PRIVATE_RUNTIME
   __gnu_cxx::__freeres();
 #endif
+}
+
+[[gnu::destructor]] void at_exit() {
+  const os::HiddenFromTsan hidden;
+  const std::unique_lock lock(runtime_lock, std::try_to_lock);
+  if (!lock) return;
+  if (device::Process* process = current_process()) process->progress().let_work_finish();
+  if (os::under_valgrind()) tidy_up_for_valgrind();
 }
 
 }  // namespace
@@ -103,6 +123,7 @@ device::Context& open_context(device::Device& device) {
   if (!process) {
     process =
         std::make_unique<device::Process>(std::make_unique<fabric::LocalFabric>(runtime->settings), runtime->memlock);
+    if (first_thread_has_left) process->progress().end_with_the_program();
   }
   try {
     return process->open(device);

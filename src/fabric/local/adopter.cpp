@@ -53,7 +53,7 @@ Adopter::Adopter(AdoptPolicy policy)
 }
 
 Adopter::~Adopter() {
-  for (auto run = runs_.begin(); run != runs_.end();) run = give_back(run);
+  for (auto run = runs_.begin(); run != runs_.end();) run = give_back(run, false);
 }
 
 size_t Adopter::check_memory(os::Range bytes, bool write) {
@@ -63,7 +63,8 @@ size_t Adopter::check_memory(os::Range bytes, bool write) {
 
 bool Adopter::wants_more() {
   if (policy_ == AdoptPolicy::kNever || free_slots_.empty()) return false;
-  return policy_ == AdoptPolicy::kAlways || (paid_until_ <= os::Clock::now() && is_single_threaded());
+  return policy_ == AdoptPolicy::kAlways ||
+         (paid_until_ <= os::Clock::now() && is_single_threaded() && !os::has_pinned_pages());
 }
 
 // Each moment spent on moving pages is paid off by so many spent otherwise.
@@ -166,7 +167,8 @@ void Adopter::withdraw(os::Range bytes) {
   const os::Range pages = bytes.touched_pages();
   regions_.remove(pages);
   for (auto run = runs_.upper_bound(pages.begin); run != runs_.end() && run->second.range.begin < pages.end;) {
-    run = regions_.touches(run->second.range) ? std::next(run) : give_back(run);
+    const bool stays = regions_.touches(run->second.range) || os::has_pinned_pages();
+    run = stays ? std::next(run) : give_back(run, is_single_threaded());
   }
 }
 
@@ -189,7 +191,7 @@ std::vector<os::Mapping> Adopter::find_pages(const Run& run) {
 }
 
 // A run that cannot be given back now stays as it is, which is safe.
-Adopter::Runs::iterator Adopter::give_back(Runs::iterator place) {
+Adopter::Runs::iterator Adopter::give_back(Runs::iterator place, bool alone) {
   const os::Instant start = os::Clock::now();
   const Run run = place->second;
   std::vector<os::Mapping> parts;
@@ -202,7 +204,7 @@ Adopter::Runs::iterator Adopter::give_back(Runs::iterator place) {
   if (std::any_of(parts.begin(), parts.end(), [&](const os::Mapping& part) { return regions_.touches(part.range); })) {
     return std::next(place);
   }
-  const bool alone = is_single_threaded();
+
   bool file_is_unused = true;
   for (const os::Mapping& part : parts) {
     if (!(alone ? os::move_out_of_file(part, fd()) : os::detach_from_file(part, fd()))) file_is_unused = false;
@@ -215,25 +217,16 @@ Adopter::Runs::iterator Adopter::give_back(Runs::iterator place) {
 
 void Adopter::before_fork() {
   mutex_.lock();
-  if (runs_.empty()) return;
-  map_.rewind();
-  map_.for_each(os::kAddressSpace, [&](const os::Mapping& mapping) {
-    if (is_ours(mapping)) snapshots_.push_back({mapping, {}});
-  });
-  // Only now: the allocator's own state may be in these pages.
-  for (Snapshot& snapshot : snapshots_) snapshot.copy = os::copy_of(snapshot.pages, fd());
+  if (!runs_.empty()) snapshot_.take(map_, fd(), inode_);
 }
 
 void Adopter::after_fork_in_parent() {
-  for (const Snapshot& snapshot : snapshots_) {
-    if (!snapshot.copy.empty()) os::unmap_pages(snapshot.copy);
-  }
-  snapshots_.clear();
+  snapshot_.discard();
   mutex_.unlock();
 }
 
 void Adopter::after_fork_in_child() {
-  for (const Snapshot& snapshot : snapshots_) os::replace_with_copy(snapshot.pages, fd(), snapshot.copy);
+  snapshot_.restore(fd());
   file_.reset();
   map_.close();
   mutex_.unlock();

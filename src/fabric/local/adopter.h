@@ -7,6 +7,7 @@
 
 #include "device/records.h"
 #include "fabric/local/coverage.h"
+#include "fabric/local/fork_snapshot.h"
 #include "os/clock.h"
 #include "os/memory_map.h"
 
@@ -42,18 +43,14 @@ class Adopter {
   };
   using Runs = std::map<uintptr_t, Run>;  // by the end of the range. They do not overlap
 
-  struct Snapshot {
-    os::Mapping pages;
-    os::Range copy;
-  };
-
   [[nodiscard]] bool wants_more();
   [[nodiscard]] std::vector<os::Mapping> mappings_in(os::Range pages);
   void adopt(os::Range pages, std::vector<device::Extent>& extents);
   void find_runs(const os::Mapping& mapping, std::vector<device::Extent>& extents) const;
   [[nodiscard]] bool is_ours(const os::Mapping& mapping) const;
   [[nodiscard]] std::vector<os::Mapping> find_pages(const Run& run);
-  Runs::iterator give_back(Runs::iterator place);
+  // `alone`: no other thread can be storing to the pages.
+  Runs::iterator give_back(Runs::iterator place, bool alone);
   void charge(os::Instant start);
 
   AdoptPolicy policy_;
@@ -68,7 +65,7 @@ class Adopter {
   std::vector<uint32_t> free_slots_;
   os::Instant paid_until_{};
   uint32_t listings_to_skip_ = 0;
-  std::vector<Snapshot> snapshots_;
+  ForkSnapshot snapshot_;
 };
 
 }  // namespace softhca::fabric

@@ -96,8 +96,7 @@ bool LocalAdapter::take(device::Resource resource) {
 
 void LocalAdapter::fail() {
   registry_.adapter(slot_).failed = true;
-  registry_.for_each_holder(
-      slot_, [&](ProcessId holder, const Binding& /*binding*/) { socket_.send(holder, Message::Kind::kWake); });
+  registry_.for_each_holder(slot_, [&](ProcessId holder, const Binding& /*binding*/) { socket_.wake(holder); });
 }
 
 }  // namespace softhca::fabric

@@ -31,6 +31,12 @@ Contact LocalFabric::prepare_contact() {
   return {os::refer_to(segment_->fd()), os::refer_to(adopter_.fd()), mailbox_.offset(), os::address_of(&header)};
 }
 
+void LocalFabric::leave() {
+  // A peer may come for its reply after we have gone.
+  arena_.freeze();
+  registry_.leave(id_);
+}
+
 void LocalFabric::read_messages() {
   Message message{};
   for (os::DatagramSocket::Fds fds; socket_.receive(message, fds);) {

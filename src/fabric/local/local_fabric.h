@@ -21,7 +21,7 @@ class LocalFabric final : public device::Fabric {
   [[nodiscard]] const device::Membership& members() const override { return registry_; }
 
   void join() noexcept override { registry_.enter(id_); }
-  void leave() override { registry_.leave(id_); }
+  void leave() override;
   void sleep(os::Instant deadline) override { socket_.wait(deadline); }
   void read_messages() override;
   void serve() override { mailbox_.serve(guarded_, {id_, registry_}); }

@@ -8,9 +8,8 @@ using device::Reply;
 using device::Verdict;
 
 LocalLink::~LocalLink() {
-  const bool peer_has_died = target_.peer && !registry_.is_alive(target_.process);
   forget_target();
-  if (peer_has_died) peers_.forget_the_dead();
+  peers_.forget_the_dead();
 }
 
 void LocalLink::forget_target() {
@@ -23,6 +22,7 @@ Verdict LocalLink::resolve(uint32_t qp_num) {
   const QpOwner owner = registry_.find_qp(qp_num);
   if (owner.process == 0 || !registry_.is_alive(owner.process)) {
     forget_target();
+    peers_.forget_the_dead();
     return Verdict::kNoAnswer;
   }
   if (owner.process != target_.process) {

@@ -28,6 +28,8 @@ class MemberSocket {
     return socket_.send(registry_.socket_path(to), std::as_bytes(std::span(&message, 1)), fds);
   }
 
+  bool wake(ProcessId member) { return member == self_ ? socket_.interrupt() : send(member, Message::Kind::kWake); }
+
   bool receive(Message& message, os::DatagramSocket::Fds& fds) {
     return socket_.receive(std::as_writable_bytes(std::span(&message, 1)), fds);
   }

@@ -1,5 +1,7 @@
 #include "fabric/local/own_host.h"
 
+#include <sys/mman.h>
+
 #include "device/copy.h"
 #include "os/token_pipe.h"
 #include "os/tools.h"
@@ -37,8 +39,12 @@ Moved GuardedHost::move(Direction direction, device::Place place, device::Spans 
   bool intact = true;
   spans.for_each([&](uintptr_t span, size_t length, bool is_final) {
     const os::Offset offset = offset_in_segment(span, length);
-    if (direction == Direction::kOutOfHost) {
+    if (direction == Direction::kOutOfHost && os::may_write_up_to(offset + length)) {
       intact = intact && os::write_at(fd, offset, address, length);
+    } else if (direction == Direction::kOutOfHost) {
+      // The program has lowered its limit on file size. This leaves a moment in which another thread could unmap.
+      intact = intact && os::advise_pages(os::Range{address, address + length}.touched_pages(), MADV_POPULATE_READ);
+      if (intact) device::copy_bytes(span, address, length, false);
     } else {
       const size_t body = length - (ends_message && is_final ? device::final_word_bytes(address + length, length) : 0);
       intact = intact && os::read_at(fd, offset, address, body) &&

@@ -13,7 +13,7 @@ class MemberHost : public device::Host {
   [[nodiscard]] ProcessId id() const final { return id_; }
 
  private:
-  bool send_wakeup() final { return socket_.send(id_, Message::Kind::kWake); }
+  bool send_wakeup() final { return socket_.wake(id_); }
 
   ProcessId id_;
   MemberSocket& socket_;

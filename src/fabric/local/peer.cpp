@@ -22,6 +22,14 @@ long copy_across(Direction direction, pid_t pid, std::span<const iovec> local, i
   return syscall(call, long{pid}, local.data(), local.size(), &remote, 1L, 0L);
 }
 
+bool is_mapped(device::Spans spans) {
+  bool mapped = true;
+  spans.for_each([&](uintptr_t span, size_t length, bool /*is_final*/) {
+    mapped = mapped && os::is_mapped(os::Range{span, span + length}.touched_pages());
+  });
+  return mapped;
+}
+
 // Also proves that the PID is that member's.
 bool can_copy_across(pid_t pid, const Contact& contact, const device::Header& header) {
   uint64_t secret = 0;
@@ -113,8 +121,8 @@ Moved Peer::move_by_kernel(Direction direction, uintptr_t address, device::Spans
     if (tail != 0) local[count++] = {os::pointer_to(span + length - tail), tail};
   });
   const long copied = copy_across(direction, pid_, {local.data(), count}, {os::pointer_to(address), spans.length});
-  if (copied >= 0) return static_cast<size_t>(copied) == spans.length ? Moved::kDone : Moved::kFault;
-  if (errno == EFAULT) return Moved::kFault;
+  if (copied == static_cast<long>(spans.length)) return Moved::kDone;
+  if (copied >= 0 || errno == EFAULT) return is_mapped(spans) ? Moved::kFault : Moved::kFaultInSpans;
   // Its own thread may still manage: the process may only have lost its first thread, or stopped being dumpable.
   if (errno != ENOMEM) kernel_copies_ = false;
   return Moved::kUnreachable;
