@@ -51,7 +51,7 @@ CompletionQueue::CompletionQueue(Context& owner, const CqRequest& request)
   record_->has_channel = static_cast<bool>(channel_);
   if (channel_) record_->channel = channel_->pipe();
   record_->stamps = request.timestamps;
-  record_->survives_overrun = on_overrun_ == adapter::Overrun::kDrop || on_overrun_ == adapter::Overrun::kOverwrite;
+  record_->on_overrun = on_overrun_;
   record_->adapter = owner.device().position();
   record_->requested = request.cqe;
   record_->granted = grant.cqe;
@@ -198,7 +198,7 @@ void CompletionQueue::attend() {
 
 void CompletionQueue::report_overruns() {
   const uint32_t overruns =
-      record_->survives_overrun ? record_->overruns.load() : std::min(record_->overruns.load(), 1U);
+      record_->survives_overrun() ? record_->overruns.load() : std::min(record_->overruns.load(), 1U);
   for (; overruns_reported_ != overruns; ++overruns_reported_) {
     if (on_overrun_ == adapter::Overrun::kDeviceFatal) {
       owner().adapter().fail();

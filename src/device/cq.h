@@ -44,6 +44,8 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
   void purge(uint32_t qp_index);
   // Returns once no other thread is in the middle of a poll.
   void await_pollers();
+  // Under the work lock.
+  void report_overruns();
 
   // For its channel, under that one's lock.
   [[nodiscard]] bool has_undelivered_event() const { return record_->notification.load().fired != events_delivered_; }
@@ -53,7 +55,7 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
 
  private:
   void attend() override;
-  void report_overruns();
+
   void make_up_tokens();
   void replace_ring(uint32_t capacity, const std::function<void(uint32_t)>& check_unpolled);
 

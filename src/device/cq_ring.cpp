@@ -89,7 +89,7 @@ bool add_completion(Host& host, CqRecord& cq, Cqe& cqe, Offset offset, bool soli
   cqe.timestamp = cq.stamps ? os::nanoseconds_now() : 0;
   // Once it is in the ring, the completion is the poller's.
   const bool urgent = solicited || cqe.status != IBV_WC_SUCCESS;
-  const bool broken = !cq.survives_overrun && cq.overruns.load(std::memory_order_relaxed) != 0;
+  const bool broken = !cq.survives_overrun() && cq.overruns.load(std::memory_order_relaxed) != 0;
   if (broken) return false;
   if (!append(host.segment(), cq, offset)) {
     ++cq.overruns;
@@ -98,6 +98,11 @@ bool add_completion(Host& host, CqRecord& cq, Cqe& cqe, Offset offset, bool soli
   }
   if (cq.has_channel) notify(host, cq, urgent);
   return true;
+}
+
+void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq) {
+  // Under the other rules the CQ's event, or the device's, is the only one.
+  if (host.fail_qp(qp) && cq.on_overrun == adapter::Overrun::kCqError) host.raise(qp, IBV_EVENT_QP_FATAL);
 }
 
 bool signal_event(Host& host, CqRecord& cq) {

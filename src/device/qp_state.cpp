@@ -127,7 +127,11 @@ void QueuePair::shut() {
 void QueuePair::on_adapter_failure() { owner().process().host().fail_qp(*record_); }
 
 void QueuePair::attend() {
-  for (uint32_t events = record_->events.exchange(0); events != 0; events &= events - 1) {
+  uint32_t events = record_->events.exchange(0);
+  // An overrun is told before what it has caused.
+  send_cq_->report_overruns();
+  recv_cq_->report_overruns();
+  for (; events != 0; events &= events - 1) {
     raise(static_cast<ibv_event_type>(std::countr_zero(events)));
   }
   // The program may hold either lock for long, between ibv_wr_start and ibv_wr_complete or while it awaits a poller.

@@ -110,7 +110,7 @@ struct alignas(kCacheLine) CqRecord {
   os::FileRef channel;
   bool has_channel;
   bool stamps;
-  bool survives_overrun;
+  adapter::Overrun on_overrun;
   uint8_t adapter;
   std::atomic<uint32_t> overruns;
 
@@ -126,6 +126,10 @@ struct alignas(kCacheLine) CqRecord {
   Relaxed<uint32_t> requested;
   Relaxed<uint32_t> granted;
   Relaxed<uint32_t> peak;
+
+  [[nodiscard]] bool survives_overrun() const {
+    return on_overrun == adapter::Overrun::kDrop || on_overrun == adapter::Overrun::kOverwrite;
+  }
 };
 
 // A SEND of at most so many bytes travels beside its completion.

@@ -205,8 +205,8 @@ void Requester::complete(SendWqe& wqe, ibv_wc_status status) {
   if (!wqe.signalled && status == IBV_WC_SUCCESS) return;
   wqe.cqe.status = status;
   Host& host = process_.host();
-  if (add_completion(host, cq_, wqe.cqe, queue_.offset_of(wqe), false) || cq_.survives_overrun) return;
-  if (host.fail_qp(qp_)) host.raise(qp_, IBV_EVENT_QP_FATAL);
+  if (add_completion(host, cq_, wqe.cqe, queue_.offset_of(wqe), false) || cq_.survives_overrun()) return;
+  fail_for_overrun(host, qp_, cq_);
 }
 
 }  // namespace softhca::device

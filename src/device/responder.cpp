@@ -1,6 +1,7 @@
 #include "device/responder.h"
 
 #include "device/copy.h"
+#include "device/cq_ring.h"
 #include "device/grh.h"
 #include "device/receive_ring.h"
 #include "device/rubbish.h"
@@ -117,7 +118,8 @@ class Responder {
     if (qp_.parked_receive.load(std::memory_order_relaxed) != 0) {
       if (const uint32_t parked = qp_.parked_receive.exchange(0); parked != 0) {
         receive_ = parked - 1;
-        receives().wqe(*receive_).state = claim;
+        // An exchange, to acquire what the owner posted: another process made the claim that did so before.
+        receives().wqe(*receive_).state.exchange(claim);
         return true;
       }
     }
@@ -222,14 +224,11 @@ class Responder {
     return verdict;
   }
 
-  Verdict fail_with_event(ibv_event_type event, Verdict verdict) {
-    if (host_.fail_qp(qp_)) host_.raise(qp_, event);
-    return verdict;
-  }
-
   // UC and UD drop what RC would object to.
   Verdict object(ibv_event_type event, Verdict verdict) {
-    return is_reliable() ? fail_with_event(event, verdict) : Verdict::kNoAnswer;
+    if (!is_reliable()) return Verdict::kNoAnswer;
+    if (host_.fail_qp(qp_)) host_.raise(qp_, event);
+    return verdict;
   }
 
   Verdict refuse_access() {
@@ -256,7 +255,9 @@ class Responder {
       case Cause::kOperationNotEnabled: return object(IBV_EVENT_QP_REQ_ERR, Verdict::kInvalidRequest);
       case Cause::kNoReadDepth:
       case Cause::kMisaligned: return object(IBV_EVENT_QP_ACCESS_ERR, Verdict::kInvalidRequest);
-      case Cause::kCqOverrun: return fail_with_event(IBV_EVENT_QP_FATAL, Verdict::kOperationError);
+      case Cause::kCqOverrun:
+        fail_for_overrun(host_, qp_, host_.segment().at<CqRecord>(qp_.recv_cq));
+        return Verdict::kOperationError;
       case Cause::kRequesterUnmapped: return Verdict::kLocalFault;
       case Cause::kTurnTaken: return Verdict::kPending;
       case Cause::kUnreachable: return Verdict::kUnreachable;

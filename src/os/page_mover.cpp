@@ -108,16 +108,6 @@ bool detach_from_file(Mapping pages, int fd) {
   return detached;
 }
 
-bool has_pinned_pages() {
-  constexpr std::string_view kField = "\nVmPin:";
-  std::array<char, 8192> buffer{};
-  const Fd file(open("/proc/self/status", O_RDONLY | O_CLOEXEC));
-  const std::string_view status(buffer.data(), std::max<ssize_t>(read(file.get(), buffer.data(), buffer.size()), 0));
-  const size_t field = status.find(kField);
-  const size_t value = field == std::string_view::npos ? field : status.find_first_not_of(" \t", field + kField.size());
-  return value != std::string_view::npos && status[value] != '0';
-}
-
 Range copy_of(const Mapping& pages, int fd) {
   const uintptr_t address = map_pages(0, pages.range.size(), kReadWrite, kFresh);
   if (address == 0) return {};

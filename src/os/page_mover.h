@@ -11,9 +11,6 @@ namespace softhca::os {
 // How many bytes of the pages are resident or swapped. Nothing, if the kernel does not say.
 std::optional<size_t> bytes_in_use(Range pages);
 
-// Whether the kernel holds on to any of this process's pages, as for io_uring. It would keep the old ones of a move.
-bool has_pinned_pages();
-
 // Puts private anonymous pages into a hole of a file, and maps that in their place. Pages never used stay untouched.
 // Another thread's stores to them meanwhile would be lost. False, with nothing changed, on failure.
 bool move_into_file(Range pages, int fd, uint64_t offset);

@@ -1,16 +1,22 @@
 add_executable(invariants
-  death.cpp fabric.cpp fork.cpp guest.cpp mappings.cpp ordering.cpp revocation.cpp shared_receiver.cpp stopped.cpp
-  stores.cpp tools.cpp)
+  death.cpp endings.cpp fabric.cpp fork.cpp guest.cpp mappings.cpp odd_pages.cpp ordering.cpp revocation.cpp
+  shared_receiver.cpp stopped.cpp stores.cpp tools.cpp)
 target_link_libraries(invariants PRIVATE softhca_test_support)
 target_compile_definitions(invariants PRIVATE SOFTHCA_COMMAND="$<TARGET_FILE:softhca>")
 target_compile_options(invariants PRIVATE -O0)
 target_precompile_headers(invariants PRIVATE <gtest/gtest.h>)
 
-set(memory Stores.*:Mappings.*:Unmapping.*:Protection.*:Residency.*:FileSizeLimit.*:Fork.*)
+add_executable(leave_by_pthread_exit leave_by_pthread_exit.cpp)
+target_link_libraries(leave_by_pthread_exit PRIVATE ${VERBS_LIBRARY})
+target_compile_definitions(invariants PRIVATE PTHREAD_EXIT_PROGRAM="$<TARGET_FILE:leave_by_pthread_exit>")
+add_dependencies(invariants leave_by_pthread_exit)
+
+set(memory OddPages.*:Stores.*:Mappings.*:Unmapping.*:Protection.*:Residency.*:FileSizeLimit.*:Fork.*)
 foreach(tier 1 2 3)
   add_tier_test(NAME invariants.memory TIER ${tier} PROGRAM invariants FILTER ${memory})
-  add_tier_test(NAME invariants.peers TIER ${tier} PROGRAM invariants FILTER -${memory})
+  add_tier_test(NAME invariants.peers TIER ${tier} PROGRAM invariants FILTER -${memory}:UnmappedSource.*)
 endforeach()
+add_tier_test(NAME invariants.unmapped-source TIER 2 PROGRAM invariants FILTER UnmappedSource.*)
 
 # Before Linux 6.11, softhca has to read /proc/self/maps to learn what a region is made of.
 add_tier_test(NAME invariants.old-kernel TIER 1 PROGRAM invariants FILTER ${memory} REFUSE procmap_query)

@@ -13,6 +13,10 @@ TAKE_NO_OBJECT = re.compile(
 )
 
 
+# These work on an object's public fields, and reach the device only through verbs that are overridden.
+USE_PUBLIC_FIELDS = {"ibv_ack_async_event", "ibv_ack_cq_events", "ibv_init_ah_from_wc", "ibv_create_ah_from_wc"}
+
+
 class Symbols(LauncherTest):
     def exports(self, library):
         """Maps each exported name to its default version, or to "" if it has none."""
@@ -32,7 +36,7 @@ class Symbols(LauncherTest):
         wanted = {
             name: version
             for name, version in stock.items()
-            if "PRIVATE" not in version and not TAKE_NO_OBJECT.fullmatch(name)
+            if "PRIVATE" not in version and not TAKE_NO_OBJECT.fullmatch(name) and name not in USE_PUBLIC_FIELDS
         }
         self.assertEqual(wanted["ibv_create_qp"], "IBVERBS_1.1")
         # It is private, yet ibv_devinfo calls it, and its version changes from release to release.

@@ -12,11 +12,8 @@ constexpr Shape kShallowCq{.depth = 64, .sges = 1, .inline_bytes = 0, .cq_depth 
 
 bool no_event(ibv_context* context) { return !readable(context->async_fd, kWatch); }
 
-// Passes over the events of single QPs.
 void expect_device_fatal(ibv_context* context) {
-  ibv_event_type event = IBV_EVENT_QP_FATAL;
-  while (event == IBV_EVENT_QP_FATAL) event = next_async_event(context).event_type;
-  EXPECT_EQ(event, IBV_EVENT_DEVICE_FATAL);
+  EXPECT_EQ(next_async_event(context).event_type, IBV_EVENT_DEVICE_FATAL);
 }
 
 TEST(Overrun, AFullCqIsNotAnOverrun) {

@@ -90,6 +90,7 @@ void Peer::connect(const Address& address, const Path& path, ibv_qp_state until)
 }
 
 void Peer::suspend() const {
+  ASSERT_NE(pid_, 0);  // That would stop the whole process group.
   ::kill(pid_, SIGSTOP);
   siginfo_t info{};
   must(waitid(P_PID, pid_, &info, WSTOPPED), "waitid");

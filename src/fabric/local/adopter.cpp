@@ -7,6 +7,7 @@
 #include "fabric/local/adopted_calls.h"
 #include "os/memory_check.h"
 #include "os/page_mover.h"
+#include "os/pinned.h"
 #include "os/thread.h"
 #include "os/tools.h"
 
@@ -63,8 +64,12 @@ size_t Adopter::check_memory(os::Range bytes, bool write) {
 
 bool Adopter::wants_more() {
   if (policy_ == AdoptPolicy::kNever || free_slots_.empty()) return false;
-  return policy_ == AdoptPolicy::kAlways ||
-         (paid_until_ <= os::Clock::now() && is_single_threaded() && !os::has_pinned_pages());
+  if (policy_ == AdoptPolicy::kAlways) return true;
+  const os::Instant start = os::Clock::now();
+  if (paid_until_ > start || !is_single_threaded()) return false;
+  const bool pinned = os::may_have_pinned_pages();
+  charge(start);
+  return !pinned;
 }
 
 // Each moment spent on moving pages is paid off by so many spent otherwise.
@@ -167,7 +172,7 @@ void Adopter::withdraw(os::Range bytes) {
   const os::Range pages = bytes.touched_pages();
   regions_.remove(pages);
   for (auto run = runs_.upper_bound(pages.begin); run != runs_.end() && run->second.range.begin < pages.end;) {
-    const bool stays = regions_.touches(run->second.range) || os::has_pinned_pages();
+    const bool stays = regions_.touches(run->second.range) || os::may_have_pinned_pages();
     run = stays ? std::next(run) : give_back(run, is_single_threaded());
   }
 }
