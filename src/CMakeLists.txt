@@ -5,7 +5,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # The library is loaded with the program, so its thread-local variables need no call to be found.
 add_compile_options(-ftls-model=initial-exec)
 
-foreach(room os adapter device fabric preload cli)
+foreach(room os adapter device fabric cm preload cli)
   add_subdirectory(${room})
 endforeach()
 

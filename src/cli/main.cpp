@@ -46,6 +46,8 @@ void add_adapter_options(CLI::App& command, AdapterOptions& options) {
 
 void add_settings(CLI::App& command, Settings& settings) {
   command.add_option("--fabric", settings.fabric, "Programs on the same fabric reach each other")->type_name("NAME");
+  command.add_flag("--isolated", settings.isolated, "A fabric of its own, so that parallel tests do not meet")
+      ->excludes("--fabric");
   command.add_option("--node", settings.node, "The simulated host, which has adapters and addresses of its own")
       ->type_name("NAME");
   command.add_option("--adopt", settings.adopt, "When registered pages may be remapped for direct access by peers")
@@ -69,7 +71,7 @@ Examples:
   softhca run -- ibv_devinfo -v
   softhca run --node a -- ib_send_lat
   softhca run --node b -- ib_send_lat localhost
-  softhca run --fabric job7 -- ctest
+  softhca run --isolated -- ./test_client_and_server
   softhca run --adapter mlx5 --count 8 --memlock 64M -- ./trainer
   softhca run -- gdb --args ./server --port 7000)");
   command.prefix_command();

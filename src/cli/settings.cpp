@@ -1,6 +1,7 @@
 #include "cli/settings.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <stdexcept>
@@ -8,12 +9,20 @@
 
 #include "cli/library.h"
 #include "fabric/local/directory.h"
+#include "os/error.h"
 
 namespace softhca::cli {
 namespace {
 
 Variable choose(const char* name, const std::optional<std::string>& option, const char* otherwise) {
   return {name, option.value_or(inherited(name, otherwise))};
+}
+
+// Random, because containers that share a runtime directory have the same PIDs.
+std::string unique_name() {
+  uint64_t number = 0;
+  os::checked(getentropy(&number, sizeof number));
+  return fmt::format("isolated-{:016x}", number);
 }
 
 // GCC's AddressSanitizer refuses to start behind any preloaded library unless it is told not to look.
@@ -32,7 +41,7 @@ std::string inherited(const char* name, const char* otherwise) {
 }
 
 std::vector<Variable> variables_for(const Settings& settings) {
-  const Variable fabric = choose("SOFTHCA_FABRIC", settings.fabric, "default");
+  const Variable fabric = choose("SOFTHCA_FABRIC", settings.isolated ? unique_name() : settings.fabric, "default");
   const Variable node = choose("SOFTHCA_NODE", settings.node, "default");
   const Variable adopt = choose("SOFTHCA_ADOPT", settings.adopt, "auto");
   if (adopt.value != "auto" && adopt.value != "always" && adopt.value != "never") {

@@ -11,6 +11,7 @@ namespace softhca::cli {
 // The options that `run` and `env` share. One that is absent keeps the value inherited from the environment.
 struct Settings {
   std::optional<std::string> fabric;
+  bool isolated = false;
   std::optional<std::string> node;
   std::optional<std::string> adopt;
   AdapterOptions adapters;

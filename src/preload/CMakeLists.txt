@@ -14,3 +14,6 @@ if(NOT SOFTHCA_SANITIZE)
   target_link_options(softhca_preload PRIVATE -static-libstdc++ -static-libgcc LINKER:--no-undefined)
   target_compile_definitions(softhca_preload PRIVATE SOFTHCA_PRIVATE_RUNTIME)
 endif()
+
+add_subdirectory(ucma)
+add_subdirectory(view)
