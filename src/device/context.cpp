@@ -33,6 +33,7 @@ Envelope Context::route(const ibv_ah_attr& path) const {
   const uint8_t gid_index = global ? path.grh.sgid_index : 0;
   os::require((global || !profile().ports.requires_grh) && gid_index < from.gid_count, EINVAL);
   Envelope envelope{.sgid = from.gids[gid_index],
+                    .port = from.id,
                     .slid = from.lid,
                     // Ethernet has no LIDs, and ignores what a program puts there.
                     .dlid = from.lid == 0 ? uint16_t{0} : path.dlid,

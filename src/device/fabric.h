@@ -38,6 +38,7 @@ class Adapter {
 
   // Ports count from 1.
   [[nodiscard]] virtual uint16_t lid(uint32_t port) const = 0;
+  [[nodiscard]] virtual PortId port_id(uint32_t port) const = 0;
 
   // False if all processes together already have as many as the adapter allows.
   virtual bool take(Resource resource) = 0;

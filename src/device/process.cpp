@@ -39,6 +39,7 @@ std::shared_ptr<Adapter> Process::open_adapter(const Device& device) {
   for (uint32_t port = 1; port <= device.profile().ports.count; ++port) {
     PortRecord& record = host_.header().ports.at(port_index(device, port));
     record.lid = adapter->lid(port);
+    record.id = adapter->port_id(port);
     record.gid_count = 0;
     for (const adapter::GidEntry& entry : device.gids(port)) {
       record.gids.at(record.gid_count) = std::bit_cast<Gid>(entry.gid);

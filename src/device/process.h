@@ -5,6 +5,7 @@
 #include "adapter/registration.h"
 #include "device/announcement.h"
 #include "device/device.h"
+#include "device/managed.h"
 #include "device/progress.h"
 #include "device/record_table.h"
 
@@ -25,6 +26,8 @@ class Process {
   [[nodiscard]] Host& host() const { return host_; }
   [[nodiscard]] os::Arena& arena() const { return fabric_->arena(); }
   [[nodiscard]] Progress& progress() { return progress_; }
+
+  ManagedQps& managed_qps() { return managed_qps_; }
 
   RecordTable<RegionDirectory>& regions() { return regions_; }
   RecordTable<QpDirectory>& qps() { return qps_; }
@@ -59,6 +62,7 @@ class Process {
   RecordTable<QpDirectory> qps_;
   RecordTable<CqDirectory> cqs_;
   RecordTable<ReceiveQueueDirectory> receive_queues_;
+  ManagedQps managed_qps_;
   std::map<uint32_t, std::weak_ptr<Adapter>> adapters_;
   std::vector<std::unique_ptr<Context>> contexts_;  // changed with progress paused
   std::atomic<uint32_t> domains_{0};

@@ -55,6 +55,7 @@ QueuePair::QueuePair(Context& owner, const QpRequest& request)
   binding_.bind();
   record_->qp_num = qp_base.qp_num;
   task_.start(*this);
+  if (owner.profile().protocol.connects_by_cm_only) owner.process().managed_qps().add(*this);
 }
 
 QpRecord& QueuePair::describe(const QpRequest& request) {

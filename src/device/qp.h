@@ -37,8 +37,13 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   void modify(const ibv_qp_attr& wanted, int mask);
   void query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creation);
 
+  [[nodiscard]] ibv_qp_state state() const { return record_->state; }
+  void connect(const ManagedConnection& connection);
+  // Moves it to ERR as the adapter would, without waiting.
+  void fail() { owner().process().host().fail_qp(*record_); }
+
   void shut() override;
-  void on_adapter_failure() override;
+  void on_adapter_failure() override { fail(); }
 
  private:
   // The QP's number, and its place on its CQs.
@@ -63,6 +68,8 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   void ring_doorbell();
   void run_requester();
 
+  void transition(const ibv_qp_attr& wanted, int mask);
+  void tell_manager();
   bool change_state(ibv_qp_state from, const ibv_qp_attr& next, int mask);
   void clear();
   void attend() override;
@@ -87,6 +94,7 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   std::unique_ptr<WrBuilder> builder_;
   ibv_qp_attr attributes_{};
   bool draining_ = false;
+  std::optional<TaskId> manager_;
 
   std::optional<ReceiveQueue> own_receives_;
   bool receives_flushed_ = false;  // changed under both locks

@@ -12,9 +12,36 @@ std::unique_lock<ReceiveQueue> QueuePair::receive_lock() {
 
 void QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
   owner().check_health();
-  const bool moves = (mask & IBV_QP_STATE) != 0;
-  if (owner().profile().protocol.connects_by_cm_only && moves && wanted.qp_state == IBV_QPS_RTR) return;
   const std::lock_guard lock(send_lock_);
+  ibv_qp_attr attributes = wanted;
+  if (!owner().profile().protocol.connects_by_cm_only || translate_for_iwarp(record_->state, attributes, mask)) {
+    transition(attributes, mask);
+  }
+}
+
+void QueuePair::connect(const ManagedConnection& connection) {
+  owner().check_health();
+  const std::lock_guard lock(send_lock_);
+  os::require(record_->state <= IBV_QPS_INIT, EINVAL);
+  record_->hears_first = connection.passive && owner().profile().protocol.initiator_sends_first;
+  ibv_qp_attr attributes = connection.attributes;
+  attributes.port_num = attributes.ah_attr.port_num;
+  attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+  ibv_qp_state from = IBV_QPS_RESET;
+  for (const ibv_qp_state to : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    attributes.qp_state = to;
+    transition(attributes, IBV_QP_STATE | transition_masks(IBV_QPT_RC, std::exchange(from, to), to).value().required);
+  }
+  manager_ = connection.watcher;
+}
+
+void QueuePair::tell_manager() {
+  if (manager_) owner().process().host().call_attention(*std::exchange(manager_, std::nullopt));
+}
+
+// Under the send lock.
+void QueuePair::transition(const ibv_qp_attr& wanted, int mask) {
+  const bool moves = (mask & IBV_QP_STATE) != 0;
   std::unique_lock receiving = receive_lock();
   if (own_receives_) receiving.lock();
 
@@ -26,6 +53,7 @@ void QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
   } while (!change_state(from, next, mask));
   attributes_ = next;
   if (moves) qp_base.state = next.qp_state;
+  if (next.qp_state != IBV_QPS_RTS) tell_manager();
 
   if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) {
     owner().process().await_announcers(Subject::qp(record_.index()));
@@ -84,6 +112,7 @@ void QueuePair::clear() {
   record_->failing = false;
   record_->placed = 0;
   record_->established = false;
+  record_->hears_first = false;
   draining_ = false;
   receives_flushed_ = false;
 }
@@ -110,6 +139,7 @@ void QueuePair::query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creat
 }
 
 void QueuePair::shut() {
+  if (owner().profile().protocol.connects_by_cm_only) owner().process().managed_qps().remove(*this);
   task_.stop();
   {
     // The thread that posted the last request may still be on its way out.
@@ -118,13 +148,12 @@ void QueuePair::shut() {
     if (own_receives_) receiving.lock();
     record_->qp_num = 0;
     record_->state = IBV_QPS_RESET;
+    tell_manager();
     owner().process().await_announcers(Subject::qp(record_.index()));
     clear();
   }
   retract_events(qp_base.mutex, qp_base.cond, qp_base.events_completed);
 }
-
-void QueuePair::on_adapter_failure() { owner().process().host().fail_qp(*record_); }
 
 void QueuePair::attend() {
   uint32_t events = record_->events.exchange(0);
@@ -145,6 +174,7 @@ void QueuePair::attend() {
     if (record_->turn_was_lost.exchange(false)) receives().flush_orphans(*record_, *recv_cq_);
     return;
   }
+  tell_manager();
   std::unique_lock receiving = receive_lock();
   // A responder that is still at work has a receive that must complete before the rest are flushed.
   const bool busy = has_announcers(process.host().header(), Subject::qp(record_.index()), process.fabric().members());

@@ -90,6 +90,23 @@ std::optional<TransitionMasks> transition_masks(ibv_qp_type type, ibv_qp_state f
   return TransitionMasks{widest->required & attributes, widest->optional & attributes};
 }
 
+bool translate_for_iwarp(ibv_qp_state current, ibv_qp_attr& wanted, int& mask) {
+  if ((mask & IBV_QP_STATE) == 0) return false;
+  mask = IBV_QP_STATE;
+  switch (number_in(wanted.qp_state)) {
+    case IBV_QPS_INIT:
+      if (current > IBV_QPS_INIT) return true;
+      wanted = {.qp_state = IBV_QPS_INIT, .port_num = 1};
+      mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+      return true;
+    case IBV_QPS_RTR: return false;
+    // These close the connection.
+    case IBV_QPS_SQD:
+    case IBV_QPS_SQE: wanted.qp_state = IBV_QPS_ERR; return true;
+    default: return true;
+  }
+}
+
 void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, int mask) {
   const auto copy = [&](int attribute, auto field) {
     if ((mask & attribute) != 0) to.*field = from.*field;

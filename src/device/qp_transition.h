@@ -22,6 +22,10 @@ std::optional<TransitionMasks> transition_masks(ibv_qp_type type, ibv_qp_state f
 ibv_qp_attr apply_transition(const Context& context, ibv_qp_type type, ibv_qp_attr current, const ibv_qp_attr& wanted,
                              int mask);
 
+// An iWARP driver looks at the state alone, and leaves the connecting to the manager. Rewrites a request as the move
+// that it amounts to. False if that is none.
+bool translate_for_iwarp(ibv_qp_state current, ibv_qp_attr& wanted, int& mask);
+
 // Copies the attributes in `mask`.
 void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, int mask);
 

@@ -34,6 +34,7 @@ struct PortRecord {
   std::array<Framing, adapter::kMaxPopulatedGids> framings;
   uint8_t gid_count;
   uint16_t lid;
+  PortId id;
   std::atomic<uint32_t> qkey_violations;
 };
 
@@ -192,6 +193,7 @@ struct alignas(kCacheLine) QpRecord {
   Relaxed<Framing> framing;
   Relaxed<bool> global;
   Relaxed<bool> pkey_valid;
+  Relaxed<bool> hears_first;  // its requests wait until it is `established`
 
   // For the owner to act on.
   std::atomic<uint32_t> events;  // a bit for each ibv_event_type

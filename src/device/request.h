@@ -30,6 +30,9 @@ struct Gid {
 // Two ends understand each other only if this is the same.
 enum class Framing : uint8_t { kInfiniBand, kRoceV1, kRoceV2, kIwarp };
 
+// Names a port of a live adapter to its fabric. Never 0.
+using PortId = uint32_t;
+
 // Where a request comes from and goes to.
 struct Envelope {
   Gid sgid;
@@ -38,6 +41,7 @@ struct Envelope {
   uint32_t dest_qp;
   uint32_t qkey;
   uint32_t flow_label;
+  PortId port;  // the sender's
   uint16_t slid;
   uint16_t dlid;
   uint8_t sl;
@@ -51,6 +55,10 @@ struct Envelope {
 };
 
 constexpr uint32_t mtu_bytes(uint8_t mtu) { return 128U << mtu; }
+
+constexpr uint32_t packets_for(uint32_t length, uint8_t mtu) {
+  return length == 0 ? 1 : ((length - 1) >> (7 + mtu)) + 1;
+}
 
 struct Operation {
   uint64_t remote_address;
@@ -75,8 +83,7 @@ struct Operation {
   [[nodiscard]] bool fetches() const { return is_read() || is_atomic(); }
 
   [[nodiscard]] uint32_t psn_after(uint32_t psn, uint8_t mtu) const {
-    const uint32_t packets = length == 0 ? 1 : ((length - 1) >> (7 + mtu)) + 1;
-    return (psn + packets) & kPsnMask;
+    return (psn + packets_for(length, mtu)) & kPsnMask;
   }
 };
 

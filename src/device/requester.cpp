@@ -59,7 +59,7 @@ void Requester::run() {
       continue;
     }
     const bool may_send = state == IBV_QPS_RTS || (state == IBV_QPS_SQD && attempt_.begun);
-    if (!may_send || is_waiting() || !step(*wqe)) return;
+    if (!may_send || (qp_.hears_first && !qp_.established) || is_waiting() || !step(*wqe)) return;
   }
 }
 

@@ -90,6 +90,7 @@ class Responder {
     if (!qp_.established) [[unlikely]] {
       qp_.established = true;
       if (qp_.state == IBV_QPS_RTR) host_.raise(qp_, IBV_EVENT_COMM_EST);
+      if (qp_.hears_first) host_.call_attention(qp_.task);
     }
     // Every packet but a message's last must be exactly one MTU long, and none may be longer.
     const uint8_t mtu = qp_.mtu;

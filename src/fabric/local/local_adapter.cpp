@@ -47,11 +47,7 @@ std::vector<bool> live_adapters(const Registry& registry) {
 
 LocalAdapter::LocalAdapter(Registry& registry, MemberSocket& socket, ProcessId self, uint32_t position,
                            const adapter::ResolvedAdapter& model, const std::string& node)
-    : registry_(registry),
-      socket_(socket),
-      self_(self),
-      binding_(registry.member(self).bindings.at(position)),
-      has_lids_(model.profile.ports.link_layer == adapter::LinkLayer::kInfiniBand) {
+    : registry_(registry), socket_(socket), self_(self), binding_(registry.member(self).bindings.at(position)) {
   // Two processes must not both bring one adapter to life.
   const Directory::Gate gate(registry.directory());
   const uint64_t guid = adapter::node_guid(node, model);
@@ -70,7 +66,12 @@ void LocalAdapter::bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& 
   const adapter::Limits& limits = profile.limits;
   AdapterRecord& record = registry_.adapter(slot_);
   record.guid = guid;
+  ++record.lives;
+  record.has_lids = profile.ports.link_layer == adapter::LinkLayer::kInfiniBand;
   record.failed = false;
+  for (PortTotals& totals : record.totals) {
+    totals.sent.bytes = totals.sent.packets = totals.received.bytes = totals.received.packets = 0;
+  }
   record.name = text_of(model.device_name);
   record.model = profile.model;
   record.node = text_of(node);
@@ -81,9 +82,6 @@ void LocalAdapter::bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& 
   AdapterTables::create(registry_, slot_,
                         {adapter::translation_shape(profile, ram), adapter::receive_pool_shape(profile)});
 }
-
-// LID 1 is the subnet manager's.
-uint16_t LocalAdapter::lid(uint32_t port) const { return has_lids_ ? 1 + slot_ * device::kMaxPorts + port : 0; }
 
 // Takes first and counts afterwards, so that two processes cannot both get the last one.
 bool LocalAdapter::take(device::Resource resource) {

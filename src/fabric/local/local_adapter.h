@@ -14,7 +14,8 @@ class LocalAdapter final : public device::Adapter {
   LocalAdapter& operator=(const LocalAdapter&) = delete;
   ~LocalAdapter() override { binding_.adapter = 0; }
 
-  [[nodiscard]] uint16_t lid(uint32_t port) const override;
+  [[nodiscard]] uint16_t lid(uint32_t port) const override { return registry_.lid(slot_, port); }
+  [[nodiscard]] device::PortId port_id(uint32_t port) const override { return registry_.port_id(slot_, port); }
   bool take(device::Resource resource) override;
   void give_back(device::Resource resource) noexcept override { --binding_.held[static_cast<size_t>(resource)]; }
   uint32_t allocate(device::Pool pool, uint64_t entries) override { return tables_->allocate(pool, entries, self_); }
@@ -29,7 +30,6 @@ class LocalAdapter final : public device::Adapter {
   MemberSocket& socket_;
   ProcessId self_;
   Binding& binding_;
-  bool has_lids_;
   uint32_t slot_ = 0;
   std::unique_ptr<AdapterTables> tables_;
 };

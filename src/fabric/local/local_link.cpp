@@ -48,7 +48,22 @@ void LocalLink::prepare(uint32_t dest_qp) {
   }
 }
 
+device::PortId LocalLink::target_port() const {
+  const auto& ports = target_.host->header().ports;
+  return ports[target_.qp->port % ports.size()].id;
+}
+
 Reply LocalLink::transmit(const device::Request& request) {
+  const Reply reply = send(request);
+  if (reply.verdict == Verdict::kDone) {
+    meter_.count(request.envelope.port, target_port(), request, reply.bytes);
+  } else if (reply.verdict != Verdict::kPending) {
+    meter_.count(request.envelope.port, 0, request, request.data.length);
+  }
+  return reply;
+}
+
+Reply LocalLink::send(const device::Request& request) {
   try {
     if (outbox_.is_waiting()) [[unlikely]] {
       // In this order: a peer may answer and then exit.

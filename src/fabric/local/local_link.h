@@ -8,8 +8,8 @@ namespace softhca::fabric {
 // Runs the responder in the posting thread, on the target's own records.
 class LocalLink final : public device::Link {
  public:
-  LocalLink(const Registry& registry, Peers& peers, device::Host& own)
-      : registry_(registry), peers_(peers), own_(own), agent_{own.id(), registry} {}
+  LocalLink(Registry& registry, Peers& peers, device::Host& own)
+      : registry_(registry), peers_(peers), own_(own), agent_{own.id(), registry}, meter_(registry, own.id()) {}
   ~LocalLink() override;
 
   void prepare(uint32_t dest_qp) override;
@@ -28,7 +28,9 @@ class LocalLink final : public device::Link {
   };
 
   device::Verdict resolve(uint32_t qp_num);
+  device::Reply send(const device::Request& request);
   device::Reply deliver(const device::Request& request);
+  [[nodiscard]] device::PortId target_port() const;
   void forget_target();
 
   const Registry& registry_;
@@ -37,6 +39,7 @@ class LocalLink final : public device::Link {
   device::Agent agent_;
   Target target_;
   Outbox outbox_;
+  Meter meter_;
 };
 
 }  // namespace softhca::fabric

@@ -23,6 +23,26 @@ std::optional<pid_t> holder_of(int fd, struct flock lock) {
 
 constexpr int kOpenRegistry = O_RDWR | O_NOFOLLOW | O_CLOEXEC;
 
+constexpr uint32_t kLivePorts = kMaxLiveAdapters * device::kMaxPorts;
+
+// The registry that this process has joined.
+struct Joined {
+  std::mutex mutex;  // one thread must not join while another has the file open for a look
+  const Registry* registry = nullptr;
+};
+
+Joined& joined() {
+  static Joined state;
+  // A child has joined nothing, and lacks the thread that may hold the mutex.
+  [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, [] { new (&state) Joined; });
+  return state;
+}
+
+void set_joined(const Registry* registry) {
+  const std::lock_guard lock(joined().mutex);
+  joined().registry = registry;
+}
+
 }  // namespace
 
 Registry::Registry(Directory directory) : directory_(std::move(directory)), joins_(true) {
@@ -34,6 +54,7 @@ Registry::Registry(Directory directory) : directory_(std::move(directory)), join
   if (!file_ || flock(file_.get(), LOCK_SH) != 0) os::fail_setup("cannot open " + path);
   if (os::file_size(file_.get()) == 0) create_file();
   map_file();
+  set_joined(this);
 }
 
 Registry::Registry(Directory directory, os::Fd file)
@@ -50,6 +71,13 @@ std::unique_ptr<Registry> Registry::observe(const Directory& directory) {
   return std::unique_ptr<Registry>(new Registry(directory, std::move(file)));
 }
 
+void Registry::look(const Directory& directory, const std::function<void(const Registry&)>& visit) {
+  const std::lock_guard lock(joined().mutex);
+  const Registry* own = joined().registry;
+  if (own != nullptr && own->directory().path() == directory.path()) return visit(*own);
+  if (const std::unique_ptr<Registry> observed = observe(directory)) visit(*observed);
+}
+
 void Registry::map_file() {
   check_stamp();
   window_ = os::Window(file_.get(), 0, sizeof(Layout));
@@ -57,6 +85,7 @@ void Registry::map_file() {
 }
 
 Registry::~Registry() {
+  if (joins_) set_joined(nullptr);
   window_ = {};
   file_.reset();
   if (!joins_) return;
@@ -72,7 +101,7 @@ void Registry::create_file() {
   if (!os::resize_file(file_.get(), sizeof(Layout))) {
     os::fail_setup(fmt::format("cannot make {} {} MiB long (see ulimit -f)", path, (sizeof(Layout) >> 20) + 1));
   }
-  back(nullptr, offsetof(Layout, members));
+  back(nullptr, offsetof(Layout, traffic.tallies.entries));
   const Stamp stamp{device::kLayoutVersion, {SOFTHCA_VERSION}};
   if (!os::write_at(file_.get(), 0, os::address_of(&stamp), sizeof stamp)) os::fail_setup("cannot write " + path);
 }
@@ -140,6 +169,39 @@ pid_t Registry::pid_of(ProcessId process) const {
 std::string Registry::describe(ProcessId process) const {
   const pid_t pid = pid_of(process);
   return pid != 0 ? fmt::format("process {}", pid) : "a process in another PID namespace";
+}
+
+// LID 1 is the subnet manager's.
+uint16_t Registry::lid(uint32_t slot, uint32_t port) const {
+  return adapter(slot).has_lids ? 1 + slot * device::kMaxPorts + port : 0;
+}
+
+device::PortId Registry::port_id(uint32_t slot, uint32_t port) const {
+  return adapter(slot).lives * kLivePorts + slot * device::kMaxPorts + port - 1;
+}
+
+PortTotals* Registry::totals_of(device::PortId port) const {
+  const uint32_t slot = port % kLivePorts / device::kMaxPorts;
+  const uint32_t index = port % device::kMaxPorts;
+  return port != 0 && port_id(slot, index + 1) == port ? &adapter(slot).totals[index] : nullptr;
+}
+
+Tally* Registry::claim_tally(ProcessId self) {
+  auto& pool = traffic().tallies;
+  for (uint32_t index = next_tally_; index < pool.used().size() || extend(pool); ++index) {
+    Tally& tally = pool.entries[index];
+    ProcessId owner = tally.owner;
+    if ((owner != 0 && !is_gone(owner)) || !tally.owner.compare_exchange_strong(owner, self)) continue;
+    next_tally_ = index + 1;
+    return &tally;
+  }
+  next_tally_ = pool.used().size();
+  return nullptr;
+}
+
+void Registry::release_tally(Tally& tally) {
+  tally.owner = 0;
+  next_tally_ = std::min<uint32_t>(next_tally_, &tally - traffic().tallies.entries.data());
 }
 
 // Numbers go round, so that one which a peer still remembers is not soon another QP's.

@@ -2,8 +2,12 @@
 // is.
 #pragma once
 
+#include <functional>
+
 #include "device/fabric.h"
 #include "fabric/local/directory.h"
+#include "fabric/local/shared_pool.h"
+#include "fabric/local/traffic.h"
 
 namespace softhca::fabric {
 
@@ -38,11 +42,20 @@ struct alignas(os::kCacheLine) Member {
 
 struct AdapterRecord {
   uint64_t guid;
+  std::atomic<uint32_t> lives;  // how many adapters have had this slot
+  bool has_lids;
   std::atomic<bool> failed;
   adapter::Text name;
   adapter::Text model;
   adapter::Text node;
   std::array<uint32_t, device::kResources> limits;
+  std::array<PortTotals, device::kMaxPorts> totals;
+};
+
+struct TrafficRecord {
+  std::atomic<uint32_t> settlements_begun;
+  std::atomic<uint32_t> settlements_ended;
+  SharedPool<Tally, 1 << 14> tallies;
 };
 
 struct QpOwner {
@@ -56,6 +69,8 @@ class Registry final : public device::Membership {
   explicit Registry(Directory directory);
   // For one that only looks, and waits for no lock. Null if the fabric has no member.
   static std::unique_ptr<Registry> observe(const Directory& directory);
+  // The same for a process that may be a member, or become one: closing a second descriptor would drop its lock.
+  static void look(const Directory& directory, const std::function<void(const Registry&)>& visit);
   Registry(const Registry&) = delete;
   Registry& operator=(const Registry&) = delete;
   ~Registry();
@@ -99,6 +114,27 @@ class Registry final : public device::Membership {
 
   [[nodiscard]] AdapterRecord& adapter(uint32_t slot) const { return layout_->adapters.at(slot); }
 
+  // Ports count from 1.
+  [[nodiscard]] uint16_t lid(uint32_t slot, uint32_t port) const;
+  [[nodiscard]] device::PortId port_id(uint32_t slot, uint32_t port) const;
+  // Null if that port's adapter has been replaced.
+  [[nodiscard]] PortTotals* totals_of(device::PortId port) const;
+
+  [[nodiscard]] TrafficRecord& traffic() const { return layout_->traffic; }
+  // Null if all are taken.
+  Tally* claim_tally(ProcessId self);
+  void release_tally(Tally& tally);
+
+  // Makes one more entry usable. False if the pool is at its capacity.
+  template <class Pool>
+  bool extend(Pool& pool) const {
+    uint32_t count = pool.count;
+    if (count >= pool.entries.size()) return false;
+    back(&pool.entries[count], sizeof pool.entries[count]);
+    pool.count.compare_exchange_strong(count, count + 1);
+    return true;
+  }
+
   uint32_t bind_qp(QpOwner owner);
   void unbind_qp(uint32_t qp_num) { layout_->qps[qp_num - kFirstQpNumber] = QpOwner{}; }
   // The process is 0 if nobody has had that number.
@@ -123,6 +159,7 @@ class Registry final : public device::Membership {
     std::atomic<uint64_t> qps_bound;
     std::atomic<uint32_t> qps_backed;
     std::array<AdapterRecord, kMaxLiveAdapters> adapters;
+    TrafficRecord traffic;
     std::array<Member, kMaxMembers> members;
     std::array<std::atomic<QpOwner>, kQpNumbers> qps;
   };
@@ -139,6 +176,7 @@ class Registry final : public device::Membership {
   os::Fd file_;
   os::Window window_;
   Layout* layout_ = nullptr;
+  std::atomic<uint32_t> next_tally_{0};  // those before it were taken, when this process last looked
 };
 
 }  // namespace softhca::fabric

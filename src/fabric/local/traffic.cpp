@@ -1,0 +1,102 @@
+#include "fabric/local/traffic.h"
+
+#include "fabric/local/registry.h"
+
+namespace softhca::fabric {
+namespace {
+
+template <class To, class From>
+void accumulate(To& to, const From& from) {
+  to.bytes += from.bytes;
+  to.packets += from.packets;
+}
+
+void note(Flow<Tally::Count>& flow, uint32_t bytes, uint32_t packets) {
+  flow.bytes = flow.bytes + bytes;
+  flow.packets = flow.packets + packets;
+}
+
+// Calls visit(port, was_sent, flow) for each share that a port has in the tally.
+template <class Visit>
+void for_each_share(const Tally& tally, Visit visit) {
+  visit(tally.near, true, tally.sent);
+  visit(tally.far, false, tally.delivered);
+  visit(tally.far, true, tally.fetched);
+  visit(tally.near, false, tally.fetched);
+}
+
+// Moves the counts to the ports' totals.
+void settle(const Registry& registry, Tally& tally) {
+  TrafficRecord& traffic = registry.traffic();
+  // Before and after, so that a reader who may have seen a count twice, or not at all, looks again.
+  ++traffic.settlements_begun;
+  for_each_share(tally, [&](device::PortId port, bool was_sent, const Flow<Tally::Count>& flow) {
+    if (PortTotals* totals = registry.totals_of(port)) accumulate(was_sent ? totals->sent : totals->received, flow);
+  });
+  for (Flow<Tally::Count>* flow : {&tally.sent, &tally.delivered, &tally.fetched}) {
+    flow->bytes = 0;
+    flow->packets = 0;
+  }
+  ++traffic.settlements_ended;
+}
+
+}  // namespace
+
+Meter::Meter(Registry& registry, device::ProcessId self) : registry_(registry) {
+  if (Tally* claimed = registry.claim_tally(self)) tally_ = claimed;
+}
+
+Meter::~Meter() {
+  settle(registry_, *tally_);
+  if (tally_ != &spare_) registry_.release_tally(*tally_);
+}
+
+// A tally that was taken over from a dead process has that one's ports, and is settled like any other.
+void Meter::select(device::PortId near, device::PortId far) {
+  if (tally_->near == near && (tally_->far == far || far == 0)) return;
+  settle(registry_, *tally_);
+  tally_->near = near;
+  tally_->far = far;
+}
+
+void Meter::count(device::PortId near, device::PortId far, const device::Request& request, uint32_t bytes) {
+  select(near, far);
+  const uint32_t packets = device::packets_for(bytes, request.envelope.mtu);
+  const bool fetches = request.operation.fetches();
+  const auto outward = [&](Flow<Tally::Count>& flow) { fetches ? note(flow, 0, 1) : note(flow, bytes, packets); };
+  outward(tally_->sent);
+  if (far != 0) outward(tally_->delivered);
+  if (far != 0 && fetches) note(tally_->fetched, bytes, packets);
+  if (tally_ == &spare_) [[unlikely]]
+    settle(registry_, spare_);
+}
+
+void Meter::count_copy(device::PortId near, device::PortId far, uint32_t bytes) {
+  select(near, far);
+  note(tally_->delivered, bytes, 1);
+  if (tally_ == &spare_) settle(registry_, spare_);
+}
+
+PortTraffic measure_port(const Registry& registry, device::PortId port) {
+  // A process that dies while it settles leaves the two counts apart for good, so the looks are bounded.
+  constexpr int kLooks = 100;
+  const TrafficRecord& traffic = registry.traffic();
+  PortTraffic sum{};
+  for (int look = 0; look < kLooks; ++look) {
+    const uint32_t ended = traffic.settlements_ended;
+    sum = {};
+    if (const PortTotals* totals = registry.totals_of(port)) {
+      accumulate(sum.sent, totals->sent);
+      accumulate(sum.received, totals->received);
+    }
+    for (const Tally& tally : traffic.tallies.used()) {
+      for_each_share(tally, [&](device::PortId owner, bool was_sent, const Flow<Tally::Count>& flow) {
+        if (owner == port) accumulate(was_sent ? sum.sent : sum.received, flow);
+      });
+    }
+    if (traffic.settlements_begun == ended) break;
+  }
+  return sum;
+}
+
+}  // namespace softhca::fabric

@@ -1,0 +1,64 @@
+// Port counters. A shared counter would cost every message an atomic operation on a contended line, so each link counts
+// in a tally of its own, for the ports at both ends, and a reader adds the tallies up.
+#pragma once
+
+#include "device/fabric.h"
+
+namespace softhca::fabric {
+
+class Registry;
+
+// Payload only: no header and no acknowledgement is counted.
+template <class Count>
+struct Flow {
+  Count bytes;
+  Count packets;
+};
+
+// What a port's finished tallies came to.
+struct PortTotals {
+  Flow<std::atomic<uint64_t>> sent;
+  Flow<std::atomic<uint64_t>> received;
+};
+
+// It lies in the registry, so that what a process has moved still counts after its death.
+struct alignas(os::kCacheLine) Tally {
+  using Count = os::Relaxed<uint64_t>;
+
+  std::atomic<device::ProcessId> owner;
+  os::Relaxed<device::PortId> near;
+  os::Relaxed<device::PortId> far;
+  Flow<Count> sent;
+  Flow<Count> delivered;
+  Flow<Count> fetched;
+};
+
+// One link's tally.
+class Meter {
+ public:
+  Meter(Registry& registry, device::ProcessId self);
+  Meter(const Meter&) = delete;
+  Meter& operator=(const Meter&) = delete;
+  ~Meter();
+
+  // `far` is 0 if the piece reached no port.
+  void count(device::PortId near, device::PortId far, const device::Request& request, uint32_t bytes);
+  // For each receiver of a multicast, which has been counted as sent once.
+  void count_copy(device::PortId near, device::PortId far, uint32_t bytes);
+
+ private:
+  void select(device::PortId near, device::PortId far);
+
+  Registry& registry_;
+  Tally spare_{};  // if the registry has none left
+  Tally* tally_ = &spare_;
+};
+
+struct PortTraffic {
+  Flow<uint64_t> sent;
+  Flow<uint64_t> received;
+};
+
+PortTraffic measure_port(const Registry& registry, device::PortId port);
+
+}  // namespace softhca::fabric
