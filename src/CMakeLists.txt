@@ -5,11 +5,11 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # The library is loaded with the program, so its thread-local variables need no call to be found.
 add_compile_options(-ftls-model=initial-exec)
 
+# One translation unit for each target compiles several times faster, and lets the data path be inlined across files.
+option(SOFTHCA_UNITY "Compile each library and program as one translation unit" ON)
+set(CMAKE_UNITY_BUILD ${SOFTHCA_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 foreach(room os adapter device fabric cm preload cli)
   add_subdirectory(${room})
 endforeach()
-
-# One translation unit for each room compiles several times faster, and lets the data path be inlined across files.
-option(SOFTHCA_UNITY "Compile each room of the library as one translation unit" ON)
-set_target_properties(softhca_os softhca_device softhca_fabric softhca_preload PROPERTIES
-  UNITY_BUILD ${SOFTHCA_UNITY} UNITY_BUILD_BATCH_SIZE 0)

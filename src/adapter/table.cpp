@@ -25,6 +25,14 @@ uint32_t block_at(uint32_t from, uint32_t to) {
   return from == 0 ? fits : std::min(fits, 1U << std::countr_zero(from));
 }
 
+uint32_t priority(Table::Handle handle) {
+  uint64_t mixed = handle * 0x9e37'79b9'7f4a'7c15;
+  mixed ^= mixed >> 32;
+  return static_cast<uint32_t>(mixed * 0x9e37'79b9'7f4a'7c15 >> 32);
+}
+
+}  // namespace
+
 // What the free units of a range offer.
 struct Room {
   uint32_t longest = 0;
@@ -42,14 +50,6 @@ struct Room {
     return longest >= wanted.longest && (blocks & wanted.blocks) == wanted.blocks;
   }
 };
-
-uint32_t priority(Table::Handle handle) {
-  uint64_t mixed = handle * 0x9e37'79b9'7f4a'7c15;
-  mixed ^= mixed >> 32;
-  return static_cast<uint32_t>(mixed * 0x9e37'79b9'7f4a'7c15 >> 32);
-}
-
-}  // namespace
 
 struct Table::Header {
   bool whole;  // false while the index may disagree with the extents, as it does in fresh memory

@@ -101,7 +101,7 @@ void print_queues(const Census& census, const fabric::ProcessFacts& process) {
   if (queues.size() > 1) print_columns(queues);
 }
 
-void print_text(const std::string& name, const Census& census) {
+void print_census(const std::string& name, const Census& census) {
   const size_t count = census.processes.size();
   fmt::print("Fabric {}: {} {}\n", name, count, count == 1 ? "process" : "processes");
   for (const fabric::AdapterFacts& adapter : census.adapters) print_adapter(adapter);
@@ -174,7 +174,7 @@ void set_process(Json& json, const std::string& path, const Census& census, cons
   set_each(json, path + "/srqs", process.srqs, set_queue);
 }
 
-void print_json(const std::string& name, const Census& census) {
+void print_census_json(const std::string& name, const Census& census) {
   Json json;
   json.set("/fabric", name);
   set_each(json, "/adapters", census.adapters, [&](const std::string& path, const fabric::AdapterFacts& adapter) {
@@ -201,7 +201,7 @@ int show_status(const StatusOptions& options) {
   for (;; std::this_thread::sleep_for(std::chrono::seconds(1))) {
     const Census census = fabric::take_census(directory);
     if (options.watch && !options.json) fmt::print("{}", isatty(STDOUT_FILENO) != 0 ? kClearScreen : "\n");
-    (options.json ? print_json : print_text)(name, census);
+    (options.json ? print_census_json : print_census)(name, census);
     if (!options.watch) return 0;
     if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot write the output");
   }

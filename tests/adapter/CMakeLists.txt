@@ -1,10 +1,9 @@
 find_package(rapidcheck REQUIRED)
 
-add_executable(adapter_tests profiles.cpp rules.cpp support.cpp tables.cpp tools.cpp vectors.cpp)
-# These check answers, not speed, and compile much faster unoptimised.
-target_compile_options(adapter_tests PRIVATE -O0)
+add_test_program(adapter_tests
+  SOURCES profiles.cpp rules.cpp support.cpp tables.cpp tools.cpp vectors.cpp
+  LIBRARIES softhca_adapter_tools GTest::gtest_main rapidcheck fmt::fmt-header-only)
 target_compile_definitions(adapter_tests PRIVATE DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(adapter_tests PRIVATE softhca_adapter_tools GTest::gtest_main rapidcheck fmt::fmt-header-only)
 set_target_properties(adapter_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_test(NAME adapter.policy COMMAND adapter_tests)
 set_property(TEST adapter.policy PROPERTY ENVIRONMENT RC_PARAMS=seed=1)

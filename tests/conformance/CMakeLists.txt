@@ -1,11 +1,8 @@
-add_executable(conformance
-  async_events.cpp atomics.cpp channels.cpp completion_queues.cpp datagrams.cpp device.cpp domains.cpp errors.cpp
-  memory_kinds.cpp posting.cpp queue_pairs.cpp regions.cpp retries.cpp shared_receive_queues.cpp states.cpp
-  threads.cpp tier.cpp transfers.cpp unsupported.cpp)
-target_link_libraries(conformance PRIVATE softhca_test_support)
-# Optimising the test bodies would cost more to compile than it saves in running.
-target_compile_options(conformance PRIVATE -O0)
-target_precompile_headers(conformance PRIVATE <gtest/gtest.h>)
+add_test_program(conformance THREADS
+  SOURCES async_events.cpp atomics.cpp channels.cpp completion_queues.cpp datagrams.cpp device.cpp domains.cpp errors.cpp
+    memory_kinds.cpp posting.cpp queue_pairs.cpp regions.cpp retries.cpp shared_receive_queues.cpp states.cpp
+    threads.cpp tier.cpp transfers.cpp unsupported.cpp
+  LIBRARIES softhca_test_support)
 
 # ThreadSanitizer keeps a thread of its own, so under it `--adopt auto` adopts nothing.
 set(adopt_with_threads auto)

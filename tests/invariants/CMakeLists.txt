@@ -1,10 +1,8 @@
-add_executable(invariants
-  death.cpp endings.cpp fabric.cpp fork.cpp guest.cpp mappings.cpp odd_pages.cpp ordering.cpp revocation.cpp
-  shared_receiver.cpp stopped.cpp stores.cpp tools.cpp)
-target_link_libraries(invariants PRIVATE softhca_test_support)
+add_test_program(invariants
+  SOURCES death.cpp endings.cpp fabric.cpp fork.cpp guest.cpp mappings.cpp odd_pages.cpp ordering.cpp revocation.cpp
+    shared_receiver.cpp stopped.cpp stores.cpp tools.cpp
+  LIBRARIES softhca_test_support)
 target_compile_definitions(invariants PRIVATE SOFTHCA_COMMAND="$<TARGET_FILE:softhca>")
-target_compile_options(invariants PRIVATE -O0)
-target_precompile_headers(invariants PRIVATE <gtest/gtest.h>)
 
 add_executable(leave_by_pthread_exit leave_by_pthread_exit.cpp)
 target_link_libraries(leave_by_pthread_exit PRIVATE ${VERBS_LIBRARY})

@@ -13,7 +13,7 @@
 namespace softhca::test {
 namespace {
 
-constexpr int kRounds = 6;
+constexpr int kDeaths = 6;
 
 class Killed : public testing::TestWithParam<ibv_wr_opcode> {
  protected:
@@ -30,7 +30,7 @@ class Killed : public testing::TestWithParam<ibv_wr_opcode> {
 };
 
 TEST_P(Killed, ResponderGivesRetryExceeded) {
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round < kDeaths; ++round) {
     Peer responder(kShape);
     Peer requester(kShape);
     responder.connect(requester.address());
@@ -50,7 +50,7 @@ TEST_P(Killed, ResponderGivesRetryExceeded) {
 
 TEST_P(Killed, RequesterLeavesTheResponderUsable) {
   Endpoint local(kShape);
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round < kDeaths; ++round) {
     Peer requester(kShape);
     connect(local.qp, requester, kImpatient);
     post_receives(local);
@@ -87,7 +87,7 @@ TEST_P(KilledSender, CostsASharedReceiverNoBuffer) {
   SharedReceiver receiver(GetParam());
   Peer live;
   const auto live_flood = receiver.start_sender(live, 500);
-  for (int round = 0; round < 2 * kRounds; ++round) {
+  for (int round = 0; round < 2 * kDeaths; ++round) {
     const uint32_t label = round % 3 == 0 ? 20 : 1000;
     Peer victim;
     receiver.start_sender(victim, label);
@@ -149,7 +149,7 @@ TEST(KilledOwner, GivesBackItsShareOfTheAdapter) {
 TEST(KilledOwner, InTheMiddleOfControlCallsBlocksNobody) {
   std::mt19937 random(1);
   Pair pair;
-  for (int round = 0; round < 2 * kRounds; ++round) {
+  for (int round = 0; round < 2 * kDeaths; ++round) {
     Peer victim(Shape{});
     victim.start([] {
       while (!asked_to_stop()) peer_endpoint().emplace(Shape{.memory = 8});

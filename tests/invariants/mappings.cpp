@@ -14,7 +14,7 @@
 namespace softhca::test {
 namespace {
 
-constexpr size_t kSize = 32 * kPage;
+constexpr size_t kSpan = 32 * kPage;
 
 enum class Stage { kRegistered, kDeregistered, kDeregisteredBesideAThread };
 
@@ -36,7 +36,7 @@ class Mappings : public testing::TestWithParam<Stage> {
     fill(pages_.bytes(), 1);
     mr_ = register_memory(end_.pd.get(), pages_.bytes());
     expect_tier(pages_.data());
-    neighbour_ = &end_.add_region(kSize);
+    neighbour_ = &end_.add_region(kSpan);
     advance_to(GetParam(), mr_);
   }
 
@@ -44,11 +44,11 @@ class Mappings : public testing::TestWithParam<Stage> {
 
   // Moves the pages into the start of `place`, and grows them to fill it.
   void move_into(const Pages& place) {
-    ASSERT_EQ(mremap(pages_.release(), kSize, place.size(), MREMAP_MAYMOVE | MREMAP_FIXED, place.data()), place.data());
+    ASSERT_EQ(mremap(pages_.release(), kSpan, place.size(), MREMAP_MAYMOVE | MREMAP_FIXED, place.data()), place.data());
   }
 
   Endpoint end_;
-  Pages pages_{kSize};
+  Pages pages_{kSpan};
   Owned<ibv_mr> mr_;
   Region* neighbour_;
 };
@@ -64,17 +64,17 @@ TEST_P(Mappings, DontneedGivesZeroes) {
 }
 
 TEST_P(Mappings, FreeSucceedsAndKeepsLaterStores) {
-  ASSERT_EQ(madvise(pages_.data(), kSize / 2, MADV_FREE), 0);
-  fill(pages_.bytes().first(kSize / 2), 1);
+  ASSERT_EQ(madvise(pages_.data(), kSpan / 2, MADV_FREE), 0);
+  fill(pages_.bytes().first(kSpan / 2), 1);
   mr_.reset();
   EXPECT_TRUE(matches(pages_.bytes(), 1));
 }
 
 TEST_P(Mappings, MremapMovesAndGrows) {
-  const Pages place(20 * kSize);
+  const Pages place(20 * kSpan);
   move_into(place);
-  EXPECT_TRUE(matches(place.bytes().first(kSize), 1));
-  EXPECT_TRUE(all_zero(place.bytes().subspan(kSize)));
+  EXPECT_TRUE(matches(place.bytes().first(kSpan), 1));
+  EXPECT_TRUE(all_zero(place.bytes().subspan(kSpan)));
   fill(place.bytes(), 2);
   mr_.reset();
   EXPECT_TRUE(matches(place.bytes(), 2));
@@ -82,9 +82,9 @@ TEST_P(Mappings, MremapMovesAndGrows) {
 
 TEST_P(Mappings, MovedPagesShareNothingWithTheirOldAddress) {
   uint8_t* old_address = pages_.data();
-  const Pages place(kSize);
+  const Pages place(kSpan);
   move_into(place);
-  const Pages successor(kSize, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, old_address);
+  const Pages successor(kSpan, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, old_address);
   const auto mr = register_memory(end_.pd.get(), successor.bytes());
   EXPECT_TRUE(all_zero(successor.bytes()));
   fill(successor.bytes(), 2);
@@ -94,10 +94,10 @@ TEST_P(Mappings, MovedPagesShareNothingWithTheirOldAddress) {
 }
 
 TEST_P(Mappings, ShrinkingThenGrowingGivesZeroes) {
-  ASSERT_EQ(mremap(pages_.data(), kSize, kSize / 2, 0), pages_.data());
-  ASSERT_EQ(mremap(pages_.data(), kSize / 2, kSize, 0), pages_.data());
-  EXPECT_TRUE(matches(pages_.bytes().first(kSize / 2), 1));
-  EXPECT_TRUE(all_zero(pages_.bytes().last(kSize / 2)));
+  ASSERT_EQ(mremap(pages_.data(), kSpan, kSpan / 2, 0), pages_.data());
+  ASSERT_EQ(mremap(pages_.data(), kSpan / 2, kSpan, 0), pages_.data());
+  EXPECT_TRUE(matches(pages_.bytes().first(kSpan / 2), 1));
+  EXPECT_TRUE(all_zero(pages_.bytes().last(kSpan / 2)));
 }
 
 // glibc calls mremap and munmap for such a block directly, where no hook sees them.
@@ -107,7 +107,7 @@ TEST_P(Mappings, ReallocKeepsTheBytes) {
     fill({block, kMiB}, 1);
     auto mr = register_memory(end.pd.get(), {block, kMiB});
     expect_tier(block + kPage);
-    const Region& neighbour = end.add_region(kSize);
+    const Region& neighbour = end.add_region(kSpan);
     advance_to(stage, mr);
     const std::unique_ptr<uint8_t, decltype(&std::free)> grown(static_cast<uint8_t*>(std::realloc(block, 8 * kMiB)),
                                                                std::free);
@@ -143,7 +143,7 @@ TEST(Unmapping, BeforeDeregistrationLeavesTheNextMappingAlone) {
 
 TEST(Unmapping, DeregistrationDoesNotFillTheHole) {
   const Endpoint end;
-  const Pages pages(kSize);
+  const Pages pages(kSpan);
   fill(pages.bytes(), 1);
   auto mr = register_memory(end.pd.get(), pages.bytes());
   must(munmap(pages.data() + kPage, kPage), "munmap");
@@ -172,7 +172,7 @@ TEST(Unmapping, HarmsNeitherEndOfARequestThatFollows) {
 
 TEST(Protection, SetWhileRegisteredOutlastsDeregistration) {
   const Endpoint end;
-  const Pages pages(kSize);
+  const Pages pages(kSpan);
   fill(pages.bytes(), 1);
   auto mr = register_memory(end.pd.get(), pages.bytes());
   must(mprotect(pages.data() + kPage, kPage, PROT_NONE), "mprotect");

@@ -1,12 +1,10 @@
 find_package(nlohmann_json REQUIRED)
 
-add_executable(profile_tests harness.cpp doorbells.cpp limits.cpp links.cpp plan.cpp queues.cpp vectors.cpp)
-# These check answers, not speed, and compile much faster unoptimised.
-target_compile_options(profile_tests PRIVATE -O0)
-target_precompile_headers(profile_tests PRIVATE <gtest/gtest.h>)
+add_test_program(profile_tests THREADS
+  SOURCES harness.cpp doorbells.cpp limits.cpp links.cpp plan.cpp queues.cpp vectors.cpp
+  LIBRARIES softhca_test_support softhca_adapter_tools nlohmann_json::nlohmann_json)
 target_compile_definitions(profile_tests PRIVATE
   SOFTHCA_COMMAND="$<TARGET_FILE:softhca>" VECTORS_FILE="${CMAKE_CURRENT_SOURCE_DIR}/../adapter/data/vectors.tsv")
-target_link_libraries(profile_tests PRIVATE softhca_test_support softhca_adapter_tools nlohmann_json::nlohmann_json)
 
 # The program has no adapter itself. Each of its cases starts processes under `softhca run`.
 add_test(NAME profiles.sizes COMMAND profile_tests --gtest_brief=1 --gtest_filter=Vectors.*:Plan.*)

@@ -1,5 +1,3 @@
-add_executable(stop_midway stop_midway.cpp)
-target_link_libraries(stop_midway PRIVATE softhca_test_support)
-target_compile_options(stop_midway PRIVATE -O0)
+add_test_program(stop_midway SOURCES stop_midway.cpp LIBRARIES softhca_test_support)
 
 add_python_test(status test_status)

@@ -1,17 +1,37 @@
 find_library(SECCOMP_LIBRARY seccomp REQUIRED)
 
+# Most of the time that test code costs is in compiling it, and most of that is in reading GoogleTest's headers.
+function(compile_cheaply target)
+  target_compile_options(${target} PRIVATE -O0)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SOFTHCA_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+# add_test_program(name SOURCES file... [LIBRARIES library...] [THREADS])
+# THREADS says that a test labelled `threads` runs it. ThreadSanitizer's stage builds no other test programs.
+function(add_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG THREADS "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES})
+  compile_cheaply(${name})
+  if(ARG_THREADS)
+    add_dependencies(threaded_tests ${name})
+  endif()
+endfunction()
+add_custom_target(threaded_tests)
+add_dependencies(threaded_tests softhca softhca_preload refuse)
+
 add_library(softhca_test_filter STATIC filter.cpp)
 target_include_directories(softhca_test_filter PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(softhca_test_filter PRIVATE ${SECCOMP_LIBRARY})
 
-add_executable(refuse refuse.cpp)
-target_link_libraries(refuse PRIVATE softhca_test_filter)
+add_test_program(refuse SOURCES refuse.cpp LIBRARIES softhca_test_filter)
 
 # It links the stock libibverbs and nothing of softhca, so programs built on it run on any adapter. It supplies main().
 add_library(softhca_test_support STATIC
   control.cpp endpoint.cpp main.cpp memory.cpp peer.cpp process.cpp queue_pair.cpp stream.cpp transfer.cpp
   verbs.cpp wait.cpp)
 target_link_libraries(softhca_test_support PUBLIC softhca_test_filter GTest::gtest Threads::Threads ${VERBS_LIBRARY})
+compile_cheaply(softhca_test_support)
 # Filling and comparing patterns is most of what the tests do.
 set_source_files_properties(memory.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
