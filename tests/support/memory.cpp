@@ -15,9 +15,12 @@ uint64_t stream_word(uint64_t seed, uint64_t index) {
   return word ^ (word >> 32);
 }
 
-testing::AssertionResult compare(std::span<const uint8_t> actual, std::span<const uint8_t> expected, ptrdiff_t origin) {
-  if (std::equal(actual.begin(), actual.end(), expected.begin())) return testing::AssertionSuccess();
+testing::AssertionResult compare(std::span<const uint8_t> bytes, std::span<const uint8_t> expected, ptrdiff_t origin) {
+  if (std::equal(bytes.begin(), bytes.end(), expected.begin())) return testing::AssertionSuccess();
+  // A copy, because a peer may be writing: a second look need not find what the first did.
+  const std::vector<uint8_t> actual(bytes.begin(), bytes.end());
   const auto [got, wanted] = std::mismatch(actual.begin(), actual.end(), expected.begin());
+  if (got == actual.end()) return testing::AssertionFailure() << "the last bytes arrived during the comparison";
   const auto last = std::mismatch(actual.rbegin(), actual.rend(), expected.rbegin()).first.base() - 1;
   return testing::AssertionFailure() << "byte " << got - actual.begin() - origin << " is " << int{*got} << ", not "
                                      << int{*wanted} << "; the last wrong byte is " << last - actual.begin() - origin;

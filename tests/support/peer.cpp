@@ -49,6 +49,18 @@ pid_t spawn(const Launch& launch, int control) {
   return pid;
 }
 
+// Of a process that has not answered. It is left to be reaped.
+std::string fate_of(pid_t pid) {
+  siginfo_t info{};
+  // Its socket closes a moment before it can be waited for.
+  if (!eventually([&] { return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0; })) {
+    return "hung";
+  }
+  if (info.si_pid == 0) return "is gone";
+  if (info.si_code == CLD_EXITED) return "exited with status " + std::to_string(info.si_status);
+  return std::string("died: ") + strsignal(info.si_status);
+}
+
 }  // namespace
 
 Peer::Peer(const Launch& launch) {
@@ -125,7 +137,7 @@ std::optional<Message> Peer::next_answer() const {
 
 Payload Peer::await_result() const {
   const std::optional<Message> answer = next_answer();
-  if (!answer) throw std::runtime_error("the peer died or hung");
+  if (!answer) throw std::runtime_error("the peer " + fate_of(pid_));
   if (answer->kind == Message::Kind::kThrew) {
     throw std::runtime_error(std::string("in the peer: ") + answer->payload.bytes.data());
   }
