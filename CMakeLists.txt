@@ -35,11 +35,9 @@ find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 find_library(VERBS_LIBRARY ibverbs REQUIRED)
 
 add_subdirectory(src)
-
-# The command looks for the library at this path relative to itself, so GNUInstallDirs does not apply.
-install(TARGETS softhca softhca_preload RUNTIME DESTINATION bin LIBRARY DESTINATION ${SOFTHCA_LIBRARY_DIR})
-install(DIRECTORY docs/ DESTINATION share/doc/softhca)
-install(FILES LICENSE DESTINATION share/doc/softhca)
+add_subdirectory(man)
+include(cmake/install.cmake)
+include(cmake/packages.cmake)
 
 if(BUILD_TESTING)
   enable_testing()

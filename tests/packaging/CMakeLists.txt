@@ -1,0 +1,9 @@
+# What is packed is the library as users get it.
+if(SOFTHCA_SANITIZE)
+  return()
+endif()
+
+foreach(subject packages manual cmake_package demo containers)
+  add_python_test(packaging.${subject} test_${subject})
+endforeach()
+set_tests_properties(packaging.containers PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped")

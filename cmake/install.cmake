@@ -1,0 +1,32 @@
+# What an installation holds. The command looks for the library at a path relative to itself, so GNUInstallDirs does
+# not apply.
+
+# Like the library, the command then runs where libstdc++ is older than the builder's, or absent.
+if(NOT SOFTHCA_SANITIZE)
+  target_link_options(softhca PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+
+install(TARGETS softhca EXPORT softhca RUNTIME DESTINATION bin)
+install(TARGETS softhca_preload LIBRARY DESTINATION ${SOFTHCA_LIBRARY_DIR})
+install(PROGRAMS scripts/demo DESTINATION bin RENAME softhca-demo)
+install(DIRECTORY docs/ DESTINATION share/doc/softhca FILES_MATCHING PATTERN *.md)
+install(FILES LICENSE DESTINATION share/doc/softhca RENAME copyright)
+# Not under share/doc, which container images tell dpkg to leave out.
+install(FILES
+  examples/tutorial/CMakeLists.txt
+  examples/tutorial/board.h
+  examples/tutorial/client.c
+  examples/tutorial/server.c
+  examples/tutorial/test.sh
+  DESTINATION share/softhca/tutorial)
+
+# The CMake package. Every target of the export set `softhca` reaches users as softhca::NAME.
+include(CMakePackageConfigHelpers)
+set(package_dir lib/cmake/softhca)
+set(built_package ${PROJECT_BINARY_DIR}/${package_dir})
+configure_file(cmake/softhca-config.cmake ${built_package}/softhca-config.cmake COPYONLY)
+write_basic_package_version_file(${built_package}/softhca-config-version.cmake COMPATIBILITY AnyNewerVersion)
+export(EXPORT softhca NAMESPACE softhca:: FILE ${built_package}/softhca-targets.cmake)
+install(EXPORT softhca NAMESPACE softhca:: FILE softhca-targets.cmake DESTINATION ${package_dir})
+install(FILES ${built_package}/softhca-config.cmake ${built_package}/softhca-config-version.cmake
+  DESTINATION ${package_dir})
