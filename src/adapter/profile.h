@@ -54,7 +54,10 @@ struct Limits {
   uint32_t max_srq = 0;  // 0: no SRQs
   uint32_t max_srq_wr = 0;
   uint32_t max_srq_sge = 0;
-  uint32_t max_mcast_grp = 0;
+  uint32_t max_mw = 0;         // 0: the driver does not say, and only the keys limit windows
+  uint32_t max_mcast_grp = 0;  // 0: no multicast
+  uint32_t max_mcast_qp_attach = 0;
+  uint32_t max_dm_size = 0;  // 0: no device memory
   uint32_t max_pkeys = 0;
   uint32_t local_ca_ack_delay = 0;
   uint32_t num_comp_vectors = 0;
@@ -87,13 +90,14 @@ struct Ports {
 };
 
 struct Features {
-  EnumSet qp_types;             // of ibv_qp_type; size_qp() enforces it
-  EnumSet opcodes;              // of ibv_wr_opcode; any other is PostFault::kOpcode
-  bool extended_cq = false;     // ibv_create_cq_ex
-  bool extended_qp = false;     // ibv_create_qp_ex with send_ops_flags, and so ibv_wr_*
-  bool timestamps = false;      // completion timestamps
-  bool thread_domains = false;  // thread and parent domains
-  int32_t query_qp_error = 0;   // if not 0, ibv_query_qp returns this and does nothing
+  EnumSet qp_types;               // of ibv_qp_type; size_qp() enforces it
+  EnumSet opcodes;                // of ibv_wr_opcode; any other is PostFault::kOpcode
+  bool extended_cq = false;       // ibv_create_cq_ex
+  bool extended_qp = false;       // ibv_create_qp_ex with send_ops_flags, and so ibv_wr_*
+  bool timestamps = false;        // completion timestamps
+  bool thread_domains = false;    // thread and parent domains
+  bool on_demand_paging = false;  // of explicit regions
+  int32_t query_qp_error = 0;     // if not 0, ibv_query_qp returns this and does nothing
   int32_t out_of_pds_error = 0;
 };
 
@@ -271,6 +275,16 @@ struct Profile {
   ProtocolRules protocol;
   DoorbellRules doorbells;
   Strictness strict;
+
+  [[nodiscard]] bool has_xrc() const {
+    return features.qp_types.has(IBV_QPT_XRC_SEND) && features.qp_types.has(IBV_QPT_XRC_RECV) &&
+           (limits.device_cap_flags & IBV_DEVICE_XRC) != 0;
+  }
+  [[nodiscard]] bool has_windows(ibv_mw_type type) const {
+    constexpr uint32_t kType2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+    const uint32_t flags = type == IBV_MW_TYPE_1 ? uint32_t{IBV_DEVICE_MEM_WINDOW} : kType2;
+    return features.opcodes.has(IBV_WR_BIND_MW) && (limits.device_cap_flags & flags) != 0;
+  }
 };
 
 // It holds no pointers, so all or part of it can be copied into a shared segment.

@@ -79,7 +79,9 @@ void add_limits(adapter::DeviceReport& report, const ibv_device_attr& a) {
   add("max_res_rd_atom", a.max_res_rd_atom);
   add("max_qp_init_rd_atom", a.max_qp_init_rd_atom);
   add("atomic_cap", a.atomic_cap == IBV_ATOMIC_NONE ? "none" : (a.atomic_cap == IBV_ATOMIC_HCA ? "hca" : "global"));
+  add("max_mw", a.max_mw);
   add("max_mcast_grp", a.max_mcast_grp);
+  add("max_mcast_qp_attach", a.max_mcast_qp_attach);
   add("max_ah", a.max_ah);
   add("max_srq", a.max_srq);
   add("max_srq_wr", a.max_srq_wr);

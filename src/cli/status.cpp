@@ -39,7 +39,9 @@ std::string name_in(const std::array<const char*, Count>& names, size_t value) {
 std::string name_of(ibv_qp_state state) {
   return name_in(std::array{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"}, state);
 }
-std::string name_of(ibv_qp_type type) { return name_in(std::array{"RC", "UC", "UD"}, type - IBV_QPT_RC); }
+std::string name_of(ibv_qp_type type) {
+  return type == IBV_QPT_XRC_SEND ? "XRC" : name_in(std::array{"RC", "UC", "UD"}, type - IBV_QPT_RC);
+}
 std::string name_of(adapter::RegisterClass kind) {
   return name_in(std::array{"plain", "dedicated", "shared", "thread-domain"}, static_cast<size_t>(kind));
 }

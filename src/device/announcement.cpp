@@ -74,6 +74,28 @@ Announcement::Announcement(Header& header, ProcessId self) {
   }
 }
 
+Announcement::Announcement(AnnouncementSlot& slot, ProcessId self, const Membership& members) {
+  if (const uint64_t word = slot.word; announcer(word) != 0) clear_if_gone(slot, word, members);
+  claim(slot, self, Subject::anything());
+}
+
+Announcers::Announcers(Header& header) {
+  for (AnnouncementSlot& slot : header.announcements) {
+    if (const uint64_t word = slot.word; announcer(word) != 0) present_.emplace_back(&slot, word);
+  }
+}
+
+bool Announcers::have_left(const Membership& members) {
+  std::erase_if(present_, [&](const auto& seen) {
+    return seen.first->word != seen.second || clear_if_gone(*seen.first, seen.second, members);
+  });
+  return present_.empty();
+}
+
+void await_announcer(AnnouncementSlot& slot, const Membership& members) {
+  if (const uint64_t word = slot.word; announcer(word) != 0) await(slot, word, members);
+}
+
 void await_announcers(Header& header, Subject subject, const Membership& members) {
   for (AnnouncementSlot& slot : header.announcements) {
     if (const uint64_t word = slot.word; concerns(word, subject)) await(slot, word, members);

@@ -26,6 +26,9 @@ class Announcement {
   // For a process in its own segment, which has slots that no other process takes. It cannot fail.
   Announcement(Header& header, ProcessId self);
 
+  // For an XRC target, which has one requester and so one slot. Fails if a live process holds it.
+  Announcement(AnnouncementSlot& slot, ProcessId self, const Membership& members);
+
   Announcement(const Announcement&) = delete;
   Announcement& operator=(const Announcement&) = delete;
   ~Announcement() {
@@ -46,6 +49,18 @@ class Announcement {
 // It is the only wait on another process, and names that process if it takes long.
 void await_announcers(Header& header, Subject subject, const Membership& members);
 
+void await_announcer(AnnouncementSlot& slot, const Membership& members);
+
 bool has_announcers(Header& header, Subject subject, const Membership& members);
+
+// The announcements of one moment, for a work request, which must not wait for them to end.
+class Announcers {
+ public:
+  explicit Announcers(Header& header);
+  bool have_left(const Membership& members);
+
+ private:
+  std::vector<std::pair<AnnouncementSlot*, uint64_t>> present_;
+};
 
 }  // namespace softhca::device

@@ -11,6 +11,7 @@ enum class Cause : uint8_t {
   // Checks of a key.
   kUnknownKey,
   kWrongDomain,
+  kWrongQp,
   kNoRights,
   kOutOfBounds,
   kUnmapped,
@@ -31,6 +32,9 @@ enum class Cause : uint8_t {
   kOperationNotEnabled,
   kNoReadDepth,
   kMisaligned,
+  kCannotInvalidate,
+  kUnknownSrq,
+  kSrqChanged,
   kCqOverrun,
 
   // The responder is not at fault.

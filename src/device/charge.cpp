@@ -6,7 +6,7 @@ namespace softhca::device {
 
 Charge::~Charge() {
   for (size_t i = 0; i < kResources; ++i) {
-    if (held_.counted[i]) context_->adapter().give_back(static_cast<Resource>(i));
+    if (held_.counted[i] != 0) context_->adapter().give_back(static_cast<Resource>(i), held_.counted[i]);
   }
   for (size_t i = 0; i < kPools; ++i) {
     if (held_.handles[i] != 0) context_->adapter().release(static_cast<Pool>(i), held_.handles[i]);
@@ -14,11 +14,11 @@ Charge::~Charge() {
   context_->process().unlock_pages(held_.pages);
 }
 
-void Charge::count(Resource resource) {
+void Charge::count(Resource resource, uint32_t amount) {
   const adapter::Profile& profile = context_->profile();
-  os::require(context_->adapter().take(resource),
+  os::require(context_->adapter().take(resource, amount),
               resource == Resource::kPd ? profile.features.out_of_pds_error : ENOMEM);
-  held_.counted[static_cast<size_t>(resource)] = true;
+  held_.counted[static_cast<size_t>(resource)] += amount;
 }
 
 void Charge::lock_pages(uint64_t pages) {

@@ -19,7 +19,7 @@ class Charge {
   }
   ~Charge();
 
-  void count(Resource resource);
+  void count(Resource resource, uint32_t amount = 1);
   void lock_pages(uint64_t pages);
   void allocate(Pool pool, uint64_t entries);
   // For the ring that a CQ, QP or SRQ has on the real adapter.
@@ -27,7 +27,7 @@ class Charge {
 
  private:
   struct Held {
-    std::array<bool, kResources> counted;
+    std::array<uint32_t, kResources> counted;
     std::array<uint32_t, kPools> handles;
     uint64_t pages;
   };

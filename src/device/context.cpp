@@ -94,7 +94,11 @@ void Context::collect_completions() {
   for (CompletionQueue* cq : cqs_) cq->collect();
 }
 
-void Context::notice_failure() {
+void Context::notice_changes() {
+  if (const uint32_t events = adapter_->xrc_events(); std::exchange(xrc_events_noticed_, events) != events) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& object : objects_) object->on_xrc_event();
+  }
   if (!adapter_->failed() || std::exchange(failure_noticed_, true)) return;
   const std::lock_guard lock(mutex_);
   for (const auto& object : objects_) object->on_adapter_failure();

@@ -61,8 +61,8 @@ class Context : public ContextAbi {
 
   // Throws EIO after a catastrophic error.
   void check_health() const { os::require(!adapter_->failed(), EIO); }
-  // Under the work lock.
-  void notice_failure();
+  // For what other processes have done to the adapter. Under the work lock.
+  void notice_changes();
 
  private:
   void adopt(std::list<std::unique_ptr<Object>>& node);
@@ -74,6 +74,7 @@ class Context : public ContextAbi {
   Doorbells doorbells_;
   bool closing_ = false;
   bool failure_noticed_ = false;
+  uint32_t xrc_events_noticed_ = 0;
 
   std::mutex mutex_;  // an object must not be destroyed while another thread goes through these lists
   std::list<std::unique_ptr<Object>> objects_;

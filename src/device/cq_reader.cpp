@@ -32,8 +32,9 @@ ibv_wc with_rubbish(const ibv_wc& wc, bool datagram) {
   if (wc.status != IBV_WC_SUCCESS) return spoilt;
   spoilt.opcode = wc.opcode;
   spoilt.wc_flags = wc.wc_flags;
-  if (wc.opcode != IBV_WC_SEND && wc.opcode != IBV_WC_RDMA_WRITE) spoilt.byte_len = wc.byte_len;
-  if ((wc.wc_flags & IBV_WC_WITH_IMM) != 0) spoilt.imm_data = wc.imm_data;
+  const bool fetched = wc.opcode >= IBV_WC_RDMA_READ && wc.opcode <= IBV_WC_FETCH_ADD;
+  if (fetched || (wc.opcode & IBV_WC_RECV) != 0) spoilt.byte_len = wc.byte_len;
+  if ((wc.wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) != 0) spoilt.imm_data = wc.imm_data;
   if (datagram && wc.opcode == IBV_WC_RECV) {
     spoilt.src_qp = wc.src_qp;
     spoilt.slid = wc.slid;
@@ -88,8 +89,8 @@ bool CqReader::read(Completion& completion, When when) {
   const auto found = attached_.find(cqe.qp_index);
   os::require(found != attached_.end(), EIO);
   const Attachment& qp = found->second;
-  completion = {work_completion(cqe, qp.qp_num), cqe.timestamp, cqe.is_receive() ? qp.receives : qp.sends, cqe.wqe,
-                cqe.qp_index};
+  completion = {work_completion(cqe, qp.qp_num != 0 ? qp.qp_num : cqe.src_qp), cqe.timestamp,
+                cqe.is_receive() ? qp.receives : qp.sends, cqe.wqe, cqe.qp_index};
   os::require(completion.queue != nullptr, EIO);
   if (cqe.is_receive()) qp.receives->unload(cqe, when == When::kEarly);
   if (rubbish_in_undefined_) [[unlikely]]

@@ -15,7 +15,7 @@ class ReceiveQueue;
 
 // Those of a QP's queues that complete on one CQ.
 struct Attachment {
-  uint32_t qp_num;
+  uint32_t qp_num;  // 0 for an XRC SRQ, whose completions have their target's number in `src_qp`
   bool datagrams;
   WorkQueue* sends;
   ReceiveQueue* receives;

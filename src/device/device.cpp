@@ -6,9 +6,23 @@ namespace softhca::device {
 namespace {
 
 // Of a profile's capabilities, those that softhca has.
-constexpr uint32_t kCapabilities = IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CHANGE_PHY_PORT |
-                                   IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
-                                   IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+uint32_t capabilities(const adapter::Profile& profile) {
+  uint32_t working = IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_CURR_QP_STATE_MOD |
+                     IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+  if (profile.has_xrc()) working |= IBV_DEVICE_XRC;
+  if (profile.has_windows(IBV_MW_TYPE_1)) working |= IBV_DEVICE_MEM_WINDOW;
+  if (profile.has_windows(IBV_MW_TYPE_2)) {
+    working |= IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
+  }
+  return profile.limits.device_cap_flags & working;
+}
+
+void describe_paging(const adapter::Profile& profile, ibv_device_attr_ex& attributes) {
+  constexpr uint32_t kMessages = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+  constexpr uint32_t kAll = kMessages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+  attributes.odp_caps = {IBV_ODP_SUPPORT, {kAll, kMessages | IBV_ODP_SUPPORT_WRITE, kMessages}};
+  attributes.xrc_odp_caps = profile.has_xrc() ? kAll & ~IBV_ODP_SUPPORT_RECV : 0;
+}
 
 // Timestamps count nanoseconds.
 constexpr uint64_t kClockKhz = 1'000'000;
@@ -49,7 +63,7 @@ ibv_device_attr_ex Device::attributes() const {
                         .hw_ver = identity.hw_ver,
                         .max_qp = count(limits.max_qp),
                         .max_qp_wr = count(limits.max_qp_wr),
-                        .device_cap_flags = limits.device_cap_flags & kCapabilities,
+                        .device_cap_flags = capabilities(profile()),
                         .max_sge = count(limits.max_sge),
                         .max_sge_rd = count(limits.max_sge_rd),
                         .max_cq = count(limits.max_cq),
@@ -60,6 +74,11 @@ ibv_device_attr_ex Device::attributes() const {
                         .max_res_rd_atom = count(limits.max_res_rd_atom),
                         .max_qp_init_rd_atom = count(limits.max_qp_init_rd_atom),
                         .atomic_cap = limits.atomic_cap,
+                        .max_mw = profile().has_windows(IBV_MW_TYPE_1) ? count(limits.max_mw) : 0,
+                        .max_mcast_grp = count(limits.max_mcast_grp),
+                        .max_mcast_qp_attach = count(limits.max_mcast_qp_attach),
+                        .max_total_mcast_qp_attach = count(
+                            std::min<uint64_t>(uint64_t{limits.max_mcast_grp} * limits.max_mcast_qp_attach, INT32_MAX)),
                         .max_ah = count(limits.max_ah),
                         .max_srq = count(limits.max_srq),
                         .max_srq_wr = count(limits.max_srq_wr),
@@ -70,6 +89,8 @@ ibv_device_attr_ex Device::attributes() const {
   set_text(extended.orig_attr.fw_ver, identity.fw_ver.data());
   extended.device_cap_flags_ex = extended.orig_attr.device_cap_flags;
   extended.phys_port_cnt_ex = profile().ports.count;
+  extended.max_dm_size = limits.max_dm_size;
+  if (profile().features.on_demand_paging) describe_paging(profile(), extended);
   if (profile().features.timestamps) {
     extended.completion_timestamp_mask = std::numeric_limits<int64_t>::max();
     extended.hca_core_clock = kClockKhz;

@@ -17,6 +17,11 @@ constexpr uint32_t make_key(uint64_t secret, uint32_t index, uint8_t tag) {
   return (index * kKeyScramble ^ static_cast<uint32_t>(secret)) << 8 | tag;
 }
 
+// Odd, so that no key is 0 and none is another's plus 1.
+constexpr uint32_t first_key(uint64_t secret, uint32_t index, uint32_t generation) {
+  return make_key(secret, index, static_cast<uint8_t>(((secret >> 32) + index + generation) * 2 + 1));
+}
+
 constexpr uint32_t key_index(uint64_t secret, uint32_t key) {
   return (key >> 8 ^ static_cast<uint32_t>(secret)) * kKeyUnscramble & kKeyIndexMask;
 }
@@ -32,15 +37,20 @@ struct Access {
   Place place;
 };
 
+inline RegionRecord* find_key(Records& host, uint32_t key) {
+  return host.find(host.header().regions, key_index(host.header().secret, key));
+}
+
 // The caller is announced in `host`, or for kCarried holds the CQ's lock: either keeps the region from going away.
 inline Access check_access(Records& host, KeyUse use, uint32_t pd, uint32_t rights, const ibv_sge& bytes) {
-  RegionRecord* region = host.find(host.header().regions, key_index(host.header().secret, bytes.lkey));
+  RegionRecord* region = find_key(host, bytes.lkey);
   if (region == nullptr) return {Cause::kUnknownKey};
   uint64_t lkey = region->key;
   if (use == KeyUse::kCarried) lkey &= ~RegionRecord::kRevoked;
   if (lkey == 0 || lkey >= RegionRecord::kRevoked || bytes.lkey != (use == KeyUse::kRemote ? region->rkey : lkey)) {
     return {Cause::kUnknownKey};
   }
+  if (region->is_window && use != KeyUse::kRemote) return {Cause::kUnknownKey};
   if (region->pd != pd) return {Cause::kWrongDomain};
   if ((region->access & rights) != rights) return {Cause::kNoRights};
   const uint64_t offset = bytes.addr - region->iova;

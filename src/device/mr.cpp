@@ -8,9 +8,9 @@ namespace {
 
 constexpr uint32_t kRemoteChange = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 // Peers write to a receive's buffer, so that one is theirs to reach as well.
-constexpr uint32_t kPeerAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | kRemoteChange;
-constexpr uint32_t kKnownAccess = kPeerAccess | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
-                                  IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
+constexpr uint32_t kPeerAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND | kRemoteChange;
+constexpr uint32_t kKnownAccess =
+    kPeerAccess | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
 
 // In the order of the kernel's checks.
 void check(const adapter::Profile& profile, const Registration& wanted) {
@@ -19,7 +19,12 @@ void check(const adapter::Profile& profile, const Registration& wanted) {
               EINVAL);
   os::require((access & ~kKnownAccess) == 0, EINVAL);
   os::require((access & kRemoteChange) == 0 || (access & IBV_ACCESS_LOCAL_WRITE) != 0, EINVAL);
-  os::require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
+  if ((access & IBV_ACCESS_ON_DEMAND) != 0) {
+    os::require(profile.features.on_demand_paging && wanted.device_memory == nullptr, EINVAL);
+    const bool implicit = wanted.address == 0 && wanted.length == SIZE_MAX;
+    os::require(!implicit, EOPNOTSUPP);
+  }
+  os::require(wanted.device_memory == nullptr || (access & IBV_ACCESS_ZERO_BASED) != 0, EINVAL);
   const uintptr_t end = wanted.address + wanted.length;
   os::require(end >= wanted.address && os::round_up(end, os::page_size()) >= end, EINVAL);
   os::require(!profile.memory.mr_size_checked || wanted.length <= profile.limits.max_mr_size, EINVAL);
@@ -28,22 +33,33 @@ void check(const adapter::Profile& profile, const Registration& wanted) {
 }  // namespace
 
 MemoryRegion::Pinned::Pinned(Context& context, const Registration& registration, Pinned* previous)
-    : context_(context), registration_(registration), domain_(context, registration.domain), charge_(context) {
-  const adapter::Profile& profile = context.profile();
-  Fabric& fabric = context.process().fabric();
-  check(profile, registration);
-  const bool paid_for = previous != nullptr && previous->range() == range();
-  if (!paid_for) charge_.lock_pages(adapter::pages_spanned(registration.address, registration.length));
-
-  const bool writable = (registration.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  const size_t page_bytes = fabric.check_memory(range(), writable);
-  const uint64_t entries = adapter::region_cost(profile, registration.address, registration.length, page_bytes);
-  if (!paid_for) charge_.allocate(Pool::kTranslation, entries);
-  if (writable) os::mark_defined(os::pointer_to(registration.address), registration.length);
+    : context_(context),
+      registration_(registration),
+      domain_(context, registration.domain),
+      device_memory_(context, registration.device_memory),
+      charge_(context) {
+  check(context.profile(), registration);
+  const uint32_t access = registration.access;
+  const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
+  const bool paid_for = previous != nullptr && previous->range() == range() &&
+                        ((previous->registration_.access ^ access) & IBV_ACCESS_ON_DEMAND) == 0;
+  if (!on_demand && !device_memory_) pin(paid_for);
+  if ((access & IBV_ACCESS_LOCAL_WRITE) != 0)
+    os::mark_defined(os::pointer_to(registration.address), registration.length);
 
   const auto paused = context.process().progress().pause();
-  keep_extents(fabric.expose(range(), (registration.access & kPeerAccess) != 0));
+  // A peer's window onto adopted pages would not follow them when the program maps others there.
+  keep_extents(context.process().fabric().expose(range(), (access & kPeerAccess) != 0 && !on_demand));
   if (paid_for) charge_ = std::move(previous->charge_);
+}
+
+void MemoryRegion::Pinned::pin(bool paid_for) {
+  const Registration& wanted = registration_;
+  if (!paid_for) charge_.lock_pages(adapter::pages_spanned(wanted.address, wanted.length));
+  const size_t page_bytes =
+      context_.process().fabric().check_memory(range(), (wanted.access & IBV_ACCESS_LOCAL_WRITE) != 0);
+  const uint64_t entries = adapter::region_cost(context_.profile(), wanted.address, wanted.length, page_bytes);
+  if (!paid_for) charge_.allocate(Pool::kTranslation, entries);
 }
 
 MemoryRegion::Pinned::~Pinned() {
@@ -78,11 +94,8 @@ MemoryRegion::MemoryRegion(Context& owner, const Registration& registration)
       pinned_(std::make_unique<Pinned>(owner, registration)),
       key_(owner, Resource::kKey),
       record_(owner.process().regions()) {
-  const uint64_t secret = owner.process().host().header().secret;
-  // Odd, so that no key is 0 and none is another's plus 1.
-  const auto tag = static_cast<uint8_t>(((secret >> 32) + record_.index() + record_.generation()) * 2 + 1);
   handle = record_.index();
-  lkey = make_key(secret, record_.index(), tag);
+  lkey = first_key(owner.process().host().header().secret, handle, record_.generation());
   rkey = owner.profile().strict.distinct_keys ? lkey ^ 0x80 : lkey;
   record_->rkey = rkey;
   publish();
@@ -90,6 +103,7 @@ MemoryRegion::MemoryRegion(Context& owner, const Registration& registration)
 
 void MemoryRegion::reregister(const Registration& registration) {
   owner().check_health();
+  os::require(registration.device_memory == nullptr, EOPNOTSUPP);
   auto pinned = std::make_unique<Pinned>(owner(), registration, pinned_.get());
   revoke();
   pinned_.swap(pinned);
@@ -98,13 +112,15 @@ void MemoryRegion::reregister(const Registration& registration) {
 
 void MemoryRegion::publish() {
   pd = registration().domain;
-  addr = os::pointer_to(registration().address);
+  addr = registration().device_memory == nullptr ? os::pointer_to(registration().address) : nullptr;
   length = registration().length;
   pinned_->describe(*record_);
   record_->key = lkey;
 }
 
 void MemoryRegion::revoke() {
+  if ((record_->access & IBV_ACCESS_MW_BIND) != 0)
+    owner().process().windows().revoke_region(record_.index(), owner().is_closing());
   record_->key |= RegionRecord::kRevoked;
   owner().process().await_announcers(Subject::anything());
   // Those bytes have arrived, as far as their sender knows, and cannot be placed once the key is gone.

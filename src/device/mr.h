@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/dm.h"
 #include "device/pd.h"
 
 namespace softhca::device {
@@ -10,6 +11,7 @@ struct Registration {
   size_t length;
   uint64_t iova;
   uint32_t access;
+  DeviceMemory* device_memory = nullptr;  // that `address` lies in
 };
 
 class MemoryRegion : public ibv_mr, public Object {
@@ -40,11 +42,13 @@ class MemoryRegion : public ibv_mr, public Object {
     [[nodiscard]] os::Range range() const {
       return {registration_.address, registration_.address + registration_.length};
     }
+    void pin(bool paid_for);
     void keep_extents(const std::vector<Extent>& extents);
 
     Context& context_;
     Registration registration_;
     Use<ProtectionDomain> domain_;
+    Use<DeviceMemory> device_memory_;
     Charge charge_;
     os::Block extents_;
     uint32_t extent_count_ = 0;

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <list>
 #include <memory>
 #include <utility>
@@ -28,7 +29,9 @@ class Object {
 
   // The part of destruction that involves others: peers, the progress thread and the program's event handlers.
   virtual void shut() {}
+  // These two are called under the work lock.
   virtual void on_adapter_failure() {}
+  virtual void on_xrc_event() {}
 
  protected:
   // Drops the object's undelivered asynchronous events, and waits until the program has acknowledged the others.
@@ -76,6 +79,14 @@ class Use {
  private:
   T* target_ = nullptr;
 };
+
+// A program may put any number in an enumerated field.
+template <class Enum>
+uint32_t number_in(const Enum& field) {
+  uint32_t number = 0;
+  std::memcpy(&number, &field, sizeof number);
+  return number;
+}
 
 // An error of 0 leaves errno as it was.
 template <class Grant>

@@ -26,7 +26,7 @@ Process::Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock
       memlock_(memlock),
       progress_(*fabric_,
                 [this] {
-                  for (const auto& context : contexts_) context->notice_failure();
+                  for (const auto& context : contexts_) context->notice_changes();
                 }),
       id_(host_.id()) {}
 

@@ -8,6 +8,7 @@
 #include "device/managed.h"
 #include "device/progress.h"
 #include "device/record_table.h"
+#include "device/windows.h"
 
 namespace softhca::device {
 
@@ -28,6 +29,8 @@ class Process {
   [[nodiscard]] Progress& progress() { return progress_; }
 
   ManagedQps& managed_qps() { return managed_qps_; }
+
+  Windows& windows() { return windows_; }
 
   RecordTable<RegionDirectory>& regions() { return regions_; }
   RecordTable<QpDirectory>& qps() { return qps_; }
@@ -62,6 +65,7 @@ class Process {
   RecordTable<QpDirectory> qps_;
   RecordTable<CqDirectory> cqs_;
   RecordTable<ReceiveQueueDirectory> receive_queues_;
+  Windows windows_{host_};
   ManagedQps managed_qps_;
   std::map<uint32_t, std::weak_ptr<Adapter>> adapters_;
   std::vector<std::unique_ptr<Context>> contexts_;  // changed with progress paused

@@ -7,7 +7,8 @@ namespace {
 adapter::QpGrant size(const adapter::Profile& profile, const QpRequest& request) {
   const ibv_qp_type type = request.size.type;
   os::require(request.send_cq != nullptr && request.recv_cq != nullptr, EINVAL);
-  os::require(type <= IBV_QPT_UD, EOPNOTSUPP);
+  os::require(type <= IBV_QPT_UD || (type == IBV_QPT_XRC_SEND && profile.has_xrc()), EOPNOTSUPP);
+  os::require(request.srq == nullptr || request.srq->xrc() == nullptr, EINVAL);
   const adapter::QpGrant grant = granted(adapter::size_qp(profile, request.size));
   // The flags number these operations as the opcodes do.
   os::require((request.size.send_ops.value_or(0) & ~uint64_t{opcodes_for(profile, type)}) == 0, EOPNOTSUPP);
@@ -47,7 +48,7 @@ QueuePair::QueuePair(Context& owner, const QpRequest& request)
              .qp_context = request.qp_context,
              .pd = request.domain,
              .send_cq = send_cq_->abi(),
-             .recv_cq = recv_cq_->abi(),
+             .recv_cq = request.size.type == IBV_QPT_XRC_SEND ? nullptr : recv_cq_->abi(),
              .srq = request.srq,
              .handle = record_.index(),
              .state = IBV_QPS_RESET,
@@ -155,7 +156,7 @@ void QueuePair::run_requester() {
 }
 
 int QueuePair::post_receive(ibv_recv_wr* request, ibv_recv_wr** bad) {
-  if (!own_receives_) {
+  if (!own_receives_ || qp_base.recv_cq == nullptr) {
     *bad = request;
     return EINVAL;
   }

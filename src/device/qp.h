@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/multicast.h"
 #include "device/requester.h"
 #include "device/srq.h"
 #include "device/wr_builder.h"
@@ -33,6 +34,8 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   void begin_batch();
   [[nodiscard]] WrBuilder& batch() { return *builder_; }
   int end_batch(bool post);
+
+  [[nodiscard]] MulticastGroups& groups() { return groups_; }
 
   void modify(const ibv_qp_attr& wanted, int mask);
   void query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creation);
@@ -99,6 +102,7 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   std::optional<ReceiveQueue> own_receives_;
   bool receives_flushed_ = false;  // changed under both locks
   Binding binding_;
+  MulticastGroups groups_;
 };
 
 }  // namespace softhca::device

@@ -68,37 +68,13 @@ void QueuePair::transition(const ibv_qp_attr& wanted, int mask) {
 // Tells the requester and the responder. False if a peer has put the QP in ERR since it was in `from`.
 bool QueuePair::change_state(ibv_qp_state from, const ibv_qp_attr& next, int mask) {
   RequesterAttributes& requester = requester_.attributes();
-  Envelope& envelope = requester.envelope;
-  const bool datagrams = qp_base.qp_type == IBV_QPT_UD;
-  if ((mask & IBV_QP_AV) != 0) envelope = owner().route(next.ah_attr);
-  envelope.src_qp = qp_base.qp_num;
-  envelope.dest_qp = next.dest_qp_num;
-  envelope.qp_type = qp_base.qp_type;
-  envelope.mtu = datagrams ? owner().profile().ports.active_mtu : next.path_mtu;
-  envelope.pkey_valid = next.pkey_index == 0;
+  address_envelope(owner(), requester.envelope, qp_base.qp_type, next, mask);
+  requester.envelope.src_qp = qp_base.qp_num;
   if ((mask & IBV_QP_SQ_PSN) != 0) requester.psn = next.sq_psn;
   requester.timeout = next.timeout;
   requester.retry_count = next.retry_cnt;
   requester.rnr_retry = next.rnr_retry;
-
-  // A responder that is at work on the way to RESET must not see the attributes vanish.
-  if (next.qp_state != IBV_QPS_RESET) {
-    QpRecord& record = *record_;
-    record.dgid_prefix = envelope.dgid.prefix;
-    record.dgid_interface = envelope.dgid.interface;
-    record.dlid = envelope.dlid;
-    record.global = envelope.global;
-    record.framing = envelope.framing;
-    record.dest_qp = envelope.dest_qp;
-    record.mtu = envelope.mtu;
-    record.pkey_valid = envelope.pkey_valid;
-    record.qkey = next.qkey;
-    record.port = port_index(owner().device(), next.port_num);
-    record.access = next.qp_access_flags;
-    record.min_rnr_timer = next.min_rnr_timer;
-    record.read_depth = next.max_dest_rd_atomic;
-    if ((mask & IBV_QP_RQ_PSN) != 0) record.expected_psn = next.rq_psn;
-  }
+  tell_responder(owner(), *record_, requester.envelope, next, mask);
   return record_->state.compare_exchange_strong(from, next.qp_state);
 }
 
@@ -139,6 +115,7 @@ void QueuePair::query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creat
 }
 
 void QueuePair::shut() {
+  groups_.check_none(owner());
   if (owner().profile().protocol.connects_by_cm_only) owner().process().managed_qps().remove(*this);
   task_.stop();
   {

@@ -1,7 +1,5 @@
 #include "device/qp_transition.h"
 
-#include <cstring>
-
 namespace softhca::device {
 namespace {
 
@@ -17,6 +15,8 @@ int attributes_of(ibv_qp_type type) {
       IBV_QP_CUR_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_SQ_PSN;
   constexpr int kConnected = kCommon | IBV_QP_ACCESS_FLAGS | kPath | kAlternatePath;
   if (type == IBV_QPT_UD) return kCommon | IBV_QP_QKEY;
+  if (type == IBV_QPT_XRC_SEND) return kConnected | kRetries;
+  if (type == IBV_QPT_XRC_RECV) return kConnected | kResponding | IBV_QP_TIMEOUT;
   return type == IBV_QPT_UC ? kConnected : kConnected | kRetries | kResponding;
 }
 
@@ -48,14 +48,6 @@ std::optional<TransitionMasks> widest_masks(ibv_qp_state from, ibv_qp_state to) 
   return std::nullopt;
 }
 
-// A program may put any number in an enumerated field.
-template <class Enum>
-uint32_t number_in(const Enum& field) {
-  uint32_t number = 0;
-  std::memcpy(&number, &field, sizeof number);
-  return number;
-}
-
 void check_values(const Context& context, const ibv_qp_attr& current, const ibv_qp_attr& wanted, int mask) {
   const adapter::Profile& profile = context.profile();
   const auto has = [&](int attribute) { return (mask & attribute) != 0; };
@@ -85,8 +77,8 @@ std::optional<TransitionMasks> transition_masks(ibv_qp_type type, ibv_qp_state f
   const std::optional<TransitionMasks> widest = widest_masks(from, to);
   if (!widest) return std::nullopt;
   int attributes = attributes_of(type);
-  // Only RC can change ports in mid-life.
-  if (from == IBV_QPS_SQD && type != IBV_QPT_RC) attributes &= ~IBV_QP_PORT;
+  // Only the reliable ones can change ports in mid-life.
+  if (from == IBV_QPS_SQD && !is_reliable(type)) attributes &= ~IBV_QP_PORT;
   return TransitionMasks{widest->required & attributes, widest->optional & attributes};
 }
 
@@ -134,8 +126,40 @@ void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, int mask) {
   copy(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
 }
 
+void address_envelope(const Context& context, Envelope& envelope, ibv_qp_type type, const ibv_qp_attr& next, int mask) {
+  if ((mask & IBV_QP_AV) != 0) envelope = context.route(next.ah_attr);
+  envelope.dest_qp = next.dest_qp_num;
+  envelope.qp_type = type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type;
+  envelope.mtu = type == IBV_QPT_UD ? context.profile().ports.active_mtu : next.path_mtu;
+  envelope.pkey_valid = next.pkey_index == 0;
+}
+
+void tell_responder(const Context& context, QpRecord& record, const Envelope& envelope, const ibv_qp_attr& next,
+                    int mask) {
+  // A responder that is at work on the way to RESET must not see the attributes vanish.
+  if (next.qp_state == IBV_QPS_RESET) return;
+  if ((mask & IBV_QP_AV) != 0) {
+    record.dgid_prefix = envelope.dgid.prefix;
+    record.dgid_interface = envelope.dgid.interface;
+    record.dlid = envelope.dlid;
+    record.global = envelope.global;
+    record.framing = envelope.framing;
+  }
+  record.dest_qp = envelope.dest_qp;
+  record.mtu = envelope.mtu;
+  record.pkey_valid = envelope.pkey_valid;
+  record.qkey = next.qkey;
+  record.port = port_index(context.device(), next.port_num);
+  record.access = next.qp_access_flags;
+  record.min_rnr_timer = next.min_rnr_timer;
+  record.read_depth = next.max_dest_rd_atomic;
+  if ((mask & IBV_QP_RQ_PSN) != 0) record.expected_psn = next.rq_psn;
+}
+
 ibv_qp_attr apply_transition(const Context& context, ibv_qp_type type, ibv_qp_attr current, const ibv_qp_attr& wanted,
                              int mask) {
+  // Linux lets a program give both halves of XRC the attributes of RC.
+  if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV) mask &= ~(attributes_of(IBV_QPT_RC) & ~attributes_of(type));
   const bool moves = (mask & IBV_QP_STATE) != 0;
   os::require(!moves || number_in(wanted.qp_state) <= IBV_QPS_ERR, EINVAL);
   const ibv_qp_state to = moves ? wanted.qp_state : current.qp_state;

@@ -72,9 +72,9 @@ bool ReceiveRing::complete(uint32_t slot, const QpRecord& qp, bool solicited) {
   return false;
 }
 
-bool ReceiveRing::complete_in_error(uint32_t slot, const QpRecord& qp, ibv_wc_status status) {
+bool ReceiveRing::complete_in_error(uint32_t slot, const QpRecord& qp, ibv_wc_status status, uint32_t xrc_target) {
   Cqe& cqe = wqe(slot).cqe;
-  cqe = {.wr_id = cqe.wr_id, .status = static_cast<uint8_t>(status), .opcode = IBV_WC_RECV};
+  cqe = {.wr_id = cqe.wr_id, .src_qp = xrc_target, .status = static_cast<uint8_t>(status), .opcode = IBV_WC_RECV};
   return complete(slot, qp, false);
 }
 

@@ -44,7 +44,7 @@ class ReceiveRing {
 
   // Gives a claimed WQE the completion in its `cqe`. False if the CQ overran.
   bool complete(uint32_t slot, const QpRecord& qp, bool solicited);
-  bool complete_in_error(uint32_t slot, const QpRecord& qp, ibv_wc_status status);
+  bool complete_in_error(uint32_t slot, const QpRecord& qp, ibv_wc_status status, uint32_t xrc_target = 0);
 
   [[nodiscard]] uint64_t capacity(ReceiveWqe& wqe) const;
 

@@ -36,6 +36,14 @@ struct PortRecord {
   uint16_t lid;
   PortId id;
   std::atomic<uint32_t> qkey_violations;
+
+  void take_addresses(const PortRecord& from) {
+    gids = from.gids;
+    framings = from.framings;
+    gid_count = from.gid_count;
+    lid = from.lid;
+    id = from.id;
+  }
 };
 
 // A run of a region's pages that lies in the owner's file of adopted pages.
@@ -60,6 +68,11 @@ struct alignas(kCacheLine) RegionRecord {
   uint64_t address;
   Offset extents;
   Relaxed<bool> has_carried_bytes;
+  // A window has a record of this kind too, with a copy of its region's extents. While unbound it is revoked.
+  bool is_window;
+  uint32_t qp_num;  // the only QP that a window of type 2 serves; otherwise 0
+
+  [[nodiscard]] bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
 };
 
 // A completion. It lives in its WQE, so a CQ holds only a word that points here.
@@ -166,12 +179,16 @@ struct alignas(kCacheLine) ReceiveQueueRecord {
   QueueCounters counters;
 };
 
+// The type of the record through which XRC requests reach an SRQ. Its QP number is the SRQ's number.
+constexpr uint8_t kXrcSrq = IBV_QPT_DRIVER;
+
 struct alignas(kCacheLine) QpRecord {
   std::atomic<uint32_t> qp_num;  // 0 while free. Storing it publishes the plain fields
   std::atomic<ibv_qp_state> state;
   uint32_t index;
   TaskId task;
   uint32_t pd;
+  uint32_t xrc_domain;
   uint8_t type;
   bool missing_receive_is_fatal;
   bool bad_rkey_terminates;
@@ -239,6 +256,17 @@ using ReceiveQueueDirectory = RecordDirectory<ReceiveQueueRecord, 256>;
 
 struct alignas(kCacheLine) AnnouncementSlot {
   std::atomic<uint64_t> word;
+};
+
+// An XRC receive QP. It belongs to its domain and may outlive its creator, so the fabric keeps it, in no segment.
+struct XrcTargetRecord {
+  QpRecord qp;  // with no queues
+  PortRecord port;
+  AnnouncementSlot responder;
+  Relaxed<uint32_t> parked_srq;  // whose WQE `qp.parked_receive` is
+  std::array<std::atomic<uint8_t>, IBV_EVENT_WQ_FATAL> events_raised;
+  os::RobustMutex modifying;  // any process that has it open may change `attributes`
+  ibv_qp_attr attributes;
 };
 
 // Which tasks have something to do.

@@ -5,6 +5,8 @@
 #include <sys/uio.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdint>
 
 #include "os/pages.h"
@@ -25,7 +27,20 @@ struct Gid {
   uint64_t prefix;
   uint64_t interface;
   bool operator==(const Gid&) const = default;
+
+  // An IPv6 multicast address, or an IPv4 one in its mapped form.
+  [[nodiscard]] bool is_multicast() const {
+    const auto bytes = std::bit_cast<std::array<uint8_t, 16>>(*this);
+    return bytes[0] == 0xff || (prefix == 0 && bytes[8] == 0 && bytes[9] == 0 && bytes[10] == 0xff &&
+                                bytes[11] == 0xff && bytes[12] >> 4 == 0xe);
+  }
 };
+
+constexpr uint32_t kMulticastQp = 0xffffff;
+
+constexpr bool is_reliable(uint8_t qp_type) {
+  return qp_type == IBV_QPT_RC || qp_type == IBV_QPT_XRC_SEND || qp_type == IBV_QPT_XRC_RECV;
+}
 
 // Two ends understand each other only if this is the same.
 enum class Framing : uint8_t { kInfiniBand, kRoceV1, kRoceV2, kIwarp };
@@ -40,6 +55,7 @@ struct Envelope {
   uint32_t src_qp;
   uint32_t dest_qp;
   uint32_t qkey;
+  uint32_t srq_num;  // on XRC
   uint32_t flow_label;
   PortId port;  // the sender's
   uint16_t slid;
@@ -49,9 +65,11 @@ struct Envelope {
   uint8_t hop_limit;
   bool global;
   Framing framing;
-  uint8_t qp_type;  // ibv_qp_type
+  uint8_t qp_type;  // the ibv_qp_type that the responder must have
   uint8_t mtu;      // ibv_mtu
   bool pkey_valid;
+
+  [[nodiscard]] bool is_multicast() const { return qp_type == IBV_QPT_UD && global && dgid.is_multicast(); }
 };
 
 constexpr uint32_t mtu_bytes(uint8_t mtu) { return 128U << mtu; }
@@ -66,11 +84,16 @@ struct Operation {
   uint64_t swap;
   uint32_t rkey;
   uint32_t length;
-  uint32_t immediate;
-  uint8_t opcode;  // ibv_wr_opcode
+  uint32_t immediate;  // or the rkey to invalidate
+  uint8_t opcode;      // ibv_wr_opcode
   bool solicited;
 
-  [[nodiscard]] bool is_send() const { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
+  [[nodiscard]] bool is_send() const {
+    return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM || invalidates();
+  }
+  [[nodiscard]] bool invalidates() const { return opcode == IBV_WR_SEND_WITH_INV; }
+  // Whether it stays within the adapter.
+  [[nodiscard]] bool is_local() const { return opcode == IBV_WR_BIND_MW || opcode == IBV_WR_LOCAL_INV; }
   [[nodiscard]] bool is_write() const { return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM; }
   [[nodiscard]] bool is_read() const { return opcode == IBV_WR_RDMA_READ; }
   [[nodiscard]] bool is_atomic() const {

@@ -1,6 +1,7 @@
 #include "device/requester.h"
 
 #include "device/keys.h"
+#include "device/paging.h"
 
 namespace softhca::device {
 namespace {
@@ -45,6 +46,7 @@ Requester::Requester(Context& context, QpRecord& qp, SendQueue& queue, Completio
 void Requester::reset() {
   link_->abandon();
   attempt_ = {};
+  window_change_.reset();
   attributes_ = {};
 }
 
@@ -55,6 +57,7 @@ void Requester::run() {
     const ibv_qp_state state = qp_.state;
     if (state == IBV_QPS_ERR || state == IBV_QPS_SQE) [[unlikely]] {
       link_->abandon();
+      window_change_.reset();
       complete(*wqe, IBV_WC_WR_FLUSH_ERR);
       continue;
     }
@@ -83,13 +86,36 @@ bool Requester::step(SendWqe& wqe) {
   attempt_.begun = true;
   std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
   auto status = static_cast<ibv_wc_status>(wqe.cqe.status);
+  if (status == IBV_WC_SUCCESS && wqe.operation.is_local()) [[unlikely]]
+    return change_window(wqe);
   if (status == IBV_WC_SUCCESS) status = attempt_.out_of_retries ? IBV_WC_RETRY_EXC_ERR : gather(wqe, spans.data());
   if (status == IBV_WC_SUCCESS) return on_reply(wqe, transmit(wqe, spans.data()));
   fail(wqe, status);
   return true;
 }
 
+bool Requester::change_window(SendWqe& wqe) {
+  const bool begins = !window_change_;
+  Windows& windows = process_.windows();
+  const Membership& members = process_.fabric().members();
+  const std::optional<ibv_wc_status> status =
+      wqe.operation.opcode == IBV_WR_BIND_MW
+          ? windows.bind(qp_, *trailer<WindowBinding>(wqe), window_change_, members)
+          : windows.invalidate(qp_, wqe.operation.immediate, window_change_, members);
+  // At first it waits for this step's own announcement.
+  if (!status) return begins || on_pending();
+  window_change_.reset();
+  *status == IBV_WC_SUCCESS ? complete(wqe, *status) : fail(wqe, *status);
+  return true;
+}
+
+Spans Requester::next_piece(const SendWqe& wqe, const iovec* spans) const {
+  return {spans, attempt_.offset, std::min(wqe.operation.length - attempt_.offset, kMaxPiece)};
+}
+
 ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans) const {
+  iovec* next = spans;
+  bool on_demand = false;
   if (wqe.is_inline) spans[0] = {trailer<std::byte>(wqe), wqe.operation.length};
   uint32_t rights = wqe.operation.fetches() ? IBV_ACCESS_LOCAL_WRITE : 0;
   if (wqe.operation.is_read() && profile_.protocol.read_sink_needs_remote_write) rights |= IBV_ACCESS_REMOTE_WRITE;
@@ -98,12 +124,20 @@ ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans) const {
     const Access access = check_access(process_.host(), KeyUse::kLocal, qp_.pd, rights, sge);
     if (access.cause == Cause::kOutOfBounds) return profile_.protocol.local_bounds_status;
     if (access.cause != Cause::kNone) return profile_.protocol.bad_lkey_status;
-    *spans++ = {os::pointer_to(access.place.address), sge.length};
+    *next++ = {os::pointer_to(access.place.address), sge.length};
+    on_demand = on_demand || access.place.region->is_on_demand();
   }
-  return IBV_WC_SUCCESS;
+  bool mapped = true;
+  if (on_demand) [[unlikely]] {
+    next_piece(wqe, spans).for_each([&](uintptr_t span, size_t length, bool /*is_final*/) {
+      mapped = mapped && page_in(span, length, wqe.operation.fetches());
+    });
+  }
+  return mapped ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
 Reply Requester::transmit(SendWqe& wqe, const iovec* spans) {
+  attributes_.envelope.srq_num = wqe.srq_num;
   const Envelope* envelope = &attributes_.envelope;
   if (qp_.type == IBV_QPT_UD) {
     constexpr uint32_t kUseOwnQkey = 1U << 31;
@@ -119,8 +153,7 @@ Reply Requester::transmit(SendWqe& wqe, const iovec* spans) {
   const ibv_mtu link_mtu = profile_.ports.active_mtu;
   if (envelope->mtu > link_mtu && wqe.operation.length > mtu_bytes(link_mtu)) return {Verdict::kNoAnswer};
 
-  const Spans piece{spans, attempt_.offset, std::min(wqe.operation.length - attempt_.offset, kMaxPiece)};
-  return link_->transmit({*envelope, wqe.operation, attributes_.psn, attempt_.offset, piece});
+  return link_->transmit({*envelope, wqe.operation, attributes_.psn, attempt_.offset, next_piece(wqe, spans)});
 }
 
 bool Requester::on_reply(SendWqe& wqe, const Reply& reply) {
@@ -131,7 +164,7 @@ bool Requester::on_reply(SendWqe& wqe, const Reply& reply) {
     if (attempt_.offset >= wqe.operation.length) succeed(wqe);
   } else if (reply.verdict == Verdict::kUnreachable || reply.verdict == Verdict::kLocalFault) {
     fail(wqe, status_of(reply.verdict));
-  } else if (qp_.type != IBV_QPT_RC) {
+  } else if (!is_reliable(qp_.type)) {
     // UC and UD hear nothing back.
     succeed(wqe);
   } else if (reply.verdict == Verdict::kNoAnswer) {
@@ -189,7 +222,7 @@ void Requester::succeed(SendWqe& wqe) {
 
 void Requester::fail(SendWqe& wqe, ibv_wc_status status) {
   link_->abandon();
-  if (qp_.type == IBV_QPT_RC) {
+  if (is_reliable(qp_.type)) {
     process_.host().fail_qp(qp_);
   } else {
     // The QP goes on receiving. A peer may have put it in ERR meanwhile, which stands.

@@ -43,7 +43,9 @@ class Requester {
 
   bool is_waiting();
   bool step(SendWqe& wqe);
+  bool change_window(SendWqe& wqe);
   ibv_wc_status gather(SendWqe& wqe, iovec* spans) const;
+  [[nodiscard]] Spans next_piece(const SendWqe& wqe, const iovec* spans) const;
   Reply transmit(SendWqe& wqe, const iovec* spans);
   bool on_reply(SendWqe& wqe, const Reply& reply);
   bool on_no_answer();
@@ -65,6 +67,7 @@ class Requester {
   std::unique_ptr<Link> link_;
   RequesterAttributes attributes_{};
   Attempt attempt_;
+  std::optional<Windows::Change> window_change_;  // of the oldest request
 };
 
 }  // namespace softhca::device

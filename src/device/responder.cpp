@@ -6,6 +6,7 @@
 #include "device/receive_ring.h"
 #include "device/rubbish.h"
 #include "device/turn.h"
+#include "device/windows.h"
 
 namespace softhca::device {
 namespace {
@@ -20,6 +21,10 @@ Cause cause_of(Moved moved) {
 }
 
 bool is_addressed_to(const PortRecord& port, const Envelope& envelope) {
+  if (envelope.is_multicast()) [[unlikely]] {
+    const std::span framings(port.framings.data(), std::min<size_t>(port.gid_count, port.framings.size()));
+    return std::find(framings.begin(), framings.end(), envelope.framing) != framings.end();
+  }
   // A program written for RoCE gives a GID and no LID, which InfiniBand hardware would refuse.
   if ((envelope.dlid != 0 || !envelope.global) && (envelope.dlid != port.lid || port.lid == 0)) return false;
   if (!envelope.global) return true;
@@ -42,8 +47,17 @@ uint32_t rights_for(const Operation& operation) {
 
 class Responder {
  public:
-  Responder(Host& host, QpRecord& qp, const Request& request, const Agent& agent)
-      : host_(host), qp_(qp), request_(request), envelope_(request.envelope), op_(request.operation), agent_(agent) {}
+  // `queues` has the domain, the receives and the CQ. Only on XRC is it not `qp`, and is there a `target`.
+  Responder(Host& host, QpRecord& qp, QpRecord& queues, XrcTargetRecord* target, const Request& request,
+            const Agent& agent)
+      : host_(host),
+        qp_(qp),
+        queues_(queues),
+        xrc_(target),
+        request_(request),
+        envelope_(request.envelope),
+        op_(request.operation),
+        agent_(agent) {}
 
   Reply run() {
     Cause cause = begin();
@@ -57,20 +71,33 @@ class Responder {
 
  private:
   [[nodiscard]] bool is_datagram() const { return qp_.type == IBV_QPT_UD; }
-  [[nodiscard]] bool is_reliable() const { return qp_.type == IBV_QPT_RC; }
-  [[nodiscard]] ReceiveRing receives() const { return {host_, host_.segment().at<ReceiveQueueRecord>(qp_.receives)}; }
+  [[nodiscard]] bool is_reliable() const { return device::is_reliable(qp_.type); }
+  [[nodiscard]] ReceiveRing receives() const {
+    return {host_, host_.segment().at<ReceiveQueueRecord>(queues_.receives)};
+  }
 
   Cause begin() {
     if (!can_receive(qp_.state)) return Cause::kNotReceiving;
     if (qp_.type != envelope_.qp_type) return Cause::kWrongTransport;
-    PortRecord& port = host_.header().ports.at(qp_.port);
+    PortRecord& port = xrc_ == nullptr ? host_.header().ports.at(qp_.port) : xrc_->port;
     if (!is_addressed_to(port, envelope_)) return Cause::kWrongAddress;
     if (!qp_.pkey_valid || !envelope_.pkey_valid) return Cause::kWrongPkey;
     Cause cause = is_datagram() ? begin_datagram(port) : begin_connected();
+    if (cause == Cause::kNone && xrc_ != nullptr) cause = check_srq();
     if (cause == Cause::kNone && !op_.is_send()) cause = check_remote_access();
     if (cause != Cause::kNone) return cause;
     const bool needs_receive = op_.is_send() || (op_.has_immediate() && request_.is_last());
-    return needs_receive && !take_receive() ? Cause::kNoReceive : Cause::kNone;
+    if (needs_receive && !take_receive()) return Cause::kNoReceive;
+    if (!op_.invalidates() || !request_.is_last()) return Cause::kNone;
+    window_ = find_invalidable(host_, qp_, op_.immediate);
+    return window_ != nullptr ? Cause::kNone : Cause::kCannotInvalidate;
+  }
+
+  Cause check_srq() {
+    if (queues_.type != kXrcSrq || queues_.xrc_domain != qp_.xrc_domain) return Cause::kUnknownSrq;
+    if (qp_.parked_receive != 0 && xrc_->parked_srq != envelope_.srq_num) return Cause::kSrqChanged;
+    xrc_->parked_srq = envelope_.srq_num;
+    return Cause::kNone;
   }
 
   Cause begin_datagram(PortRecord& port) {
@@ -105,17 +132,16 @@ class Responder {
     if (op_.is_atomic() && op_.remote_address % kAtomicBytes != 0) return Cause::kMisaligned;
     if (op_.length == 0) return Cause::kNone;
     const Access access =
-        check_access(host_, KeyUse::kRemote, qp_.pd, rights, {op_.remote_address, op_.length, op_.rkey});
+        check_access(host_, KeyUse::kRemote, queues_.pd, rights, {op_.remote_address, op_.length, op_.rkey});
     target_ = {access.place.region, access.place.address + request_.offset};
+    if (access.cause != Cause::kNone) return access.cause;
+    if (target_.region->qp_num != 0 && target_.region->qp_num != qp_.qp_num) return Cause::kWrongQp;
     // A zero-based region may begin at any address.
-    if (access.cause == Cause::kNone && op_.is_atomic() && target_.address % kAtomicBytes != 0) {
-      return Cause::kMisaligned;
-    }
-    return access.cause;
+    return op_.is_atomic() && target_.address % kAtomicBytes != 0 ? Cause::kMisaligned : Cause::kNone;
   }
 
   bool take_receive() {
-    const uint64_t claim = ReceiveState::claimed(qp_.index, agent_.id);
+    const uint64_t claim = ReceiveState::claimed(queues_.index, agent_.id);
     if (qp_.parked_receive.load(std::memory_order_relaxed) != 0) {
       if (const uint32_t parked = qp_.parked_receive.exchange(0); parked != 0) {
         receive_ = parked - 1;
@@ -125,15 +151,15 @@ class Responder {
       }
     }
     // Counted first, so that the owner looks for the WQE if we die with it.
-    ++qp_.open_receives;
+    ++queues_.open_receives;
     receive_ = receives().claim(claim);
-    if (!receive_) --qp_.open_receives;
+    if (!receive_) --queues_.open_receives;
     return receive_.has_value();
   }
 
   // Leaves the receive for the next piece, or for the next message if this one is never finished.
   void park_receive() {
-    receives().wqe(*receive_).state = ReceiveState::claimed(qp_.index, host_.id());
+    receives().wqe(*receive_).state = ReceiveState::claimed(queues_.index, host_.id());
     uint32_t none = 0;
     // Only a sender whose turn was taken from it can find another parked.
     if (!qp_.parked_receive.compare_exchange_strong(none, *receive_ + 1)) fail_receive(IBV_WC_WR_FLUSH_ERR);
@@ -165,7 +191,11 @@ class Responder {
       ahead.iov_len = kGrhBytes;
     }
     const Spans header{&ahead, 0, ahead.iov_len};
-    if (header.length + op_.length <= kMaxCarried) return carry(ring, wqe, start - header.length, header);
+    if (header.length + op_.length <= kMaxCarried) {
+      const Cause cause = carry(ring, wqe, start - header.length, header);
+      if (cause != Cause::kUnreachable) return cause;
+      carried_length_ = 0;
+    }
     const Cause cause = header.length == 0 ? Cause::kNone : scatter(ring, wqe, 0, header, false);
     return cause != Cause::kNone ? cause
                                  : scatter(ring, wqe, start + request_.offset, request_.data, request_.is_last());
@@ -178,12 +208,14 @@ class Responder {
     });
   }
 
+  // kUnreachable for a buffer that is paged on demand: the poll could not report that it is gone.
   Cause carry(const ReceiveRing& ring, ReceiveWqe& wqe, uint32_t offset, Spans header) {
     carried_offset_ = offset;
     carried_length_ = header.length + request_.data.length;
     copy_spans(Direction::kIntoHost, os::address_of(wqe.carried.data()), header, false);
     copy_spans(Direction::kIntoHost, os::address_of(wqe.carried.data()) + header.length, request_.data, false);
     return ring.scatter(wqe, KeyUse::kLocal, offset, carried_length_, [](Place place, uint32_t /*length*/) {
+      if (place.region->is_on_demand()) return Cause::kUnreachable;
       if (!place.region->has_carried_bytes) place.region->has_carried_bytes = true;
       return Cause::kNone;
     });
@@ -198,24 +230,32 @@ class Responder {
     if (!receive_) return Cause::kNone;
     ReceiveRing ring = receives();
     Cqe& cqe = ring.wqe(*receive_).cqe;
-    const bool has_grh = is_datagram() && envelope_.global;
+    uint8_t flags = op_.has_immediate() ? IBV_WC_WITH_IMM : 0;
+    if (is_datagram() && envelope_.global) flags |= IBV_WC_GRH;
+    if (window_ != nullptr) {
+      // Nobody need be awaited: only this QP could use the window.
+      window_->key |= RegionRecord::kRevoked;
+      flags |= IBV_WC_WITH_INV;
+    }
     cqe = {.wr_id = cqe.wr_id,
            .byte_len = op_.length + (is_datagram() ? kGrhBytes : 0),
            .immediate = op_.immediate,
-           .src_qp = envelope_.src_qp,
+           .src_qp = xrc_ == nullptr ? envelope_.src_qp : envelope_.dest_qp,
            .slid = envelope_.slid,
            .sl = envelope_.sl,
            .opcode = static_cast<uint8_t>(op_.is_send() ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM),
-           .flags = static_cast<uint8_t>((op_.has_immediate() ? IBV_WC_WITH_IMM : 0) | (has_grh ? IBV_WC_GRH : 0)),
+           .flags = flags,
            .carried_offset = carried_offset_,
            .carried_length = carried_length_};
-    if (!ring.complete(*std::exchange(receive_, std::nullopt), qp_, op_.solicited)) return Cause::kCqOverrun;
-    --qp_.open_receives;
+    if (!ring.complete(*std::exchange(receive_, std::nullopt), queues_, op_.solicited)) return Cause::kCqOverrun;
+    --queues_.open_receives;
     return Cause::kNone;
   }
 
   void fail_receive(ibv_wc_status status) {
-    if (receives().complete_in_error(*std::exchange(receive_, std::nullopt), qp_, status)) --qp_.open_receives;
+    const uint32_t slot = *std::exchange(receive_, std::nullopt);
+    if (receives().complete_in_error(slot, queues_, status, xrc_ == nullptr ? 0 : envelope_.dest_qp))
+      --queues_.open_receives;
   }
 
   // The QP is in ERR before the completion shows, so that whoever polls it finds the QP there.
@@ -244,6 +284,7 @@ class Responder {
     switch (cause) {
       case Cause::kUnknownKey:
       case Cause::kWrongDomain:
+      case Cause::kWrongQp:
       case Cause::kNoRights:
       case Cause::kOutOfBounds:
       case Cause::kUnmapped: return refuse_access();
@@ -253,11 +294,14 @@ class Responder {
       case Cause::kUnequalMtus:
         // A READ request is one small packet. It is the response that is cut up wrongly.
         return op_.is_read() ? Verdict::kBadResponse : object(IBV_EVENT_QP_REQ_ERR, Verdict::kInvalidRequest);
+      case Cause::kCannotInvalidate: return fail_with_completion(IBV_WC_LOC_ACCESS_ERR, Verdict::kAccessError);
+      case Cause::kUnknownSrq:
+      case Cause::kSrqChanged:
       case Cause::kOperationNotEnabled: return object(IBV_EVENT_QP_REQ_ERR, Verdict::kInvalidRequest);
       case Cause::kNoReadDepth:
       case Cause::kMisaligned: return object(IBV_EVENT_QP_ACCESS_ERR, Verdict::kInvalidRequest);
       case Cause::kCqOverrun:
-        fail_for_overrun(host_, qp_, host_.segment().at<CqRecord>(qp_.recv_cq));
+        fail_for_overrun(host_, qp_, host_.segment().at<CqRecord>(queues_.recv_cq));
         return Verdict::kOperationError;
       case Cause::kRequesterUnmapped: return Verdict::kLocalFault;
       case Cause::kTurnTaken: return Verdict::kPending;
@@ -268,12 +312,15 @@ class Responder {
 
   Host& host_;
   QpRecord& qp_;
+  QpRecord& queues_;
+  XrcTargetRecord* xrc_;
   const Request& request_;
   const Envelope& envelope_;
   const Operation& op_;
   const Agent& agent_;
   Turn turn_;
   Place target_{};
+  RegionRecord* window_ = nullptr;  // to invalidate
   std::optional<uint32_t> receive_;
   uint8_t carried_offset_ = 0;
   uint8_t carried_length_ = 0;
@@ -282,7 +329,16 @@ class Responder {
 }  // namespace
 
 Reply respond(Host& host, QpRecord& qp, const Request& request, const Agent& agent) {
-  return Responder(host, qp, request, agent).run();
+  return Responder(host, qp, qp, nullptr, request, agent).run();
+}
+
+Reply respond(Host& host, XrcTargetRecord& target, QpRecord* srq, const Request& request, const Agent& agent) {
+  return Responder(host, target.qp, srq != nullptr ? *srq : target.qp, &target, request, agent).run();
+}
+
+void flush_parked(Host& host, QpRecord& srq, uint32_t parked_receive, uint32_t target_num) {
+  ReceiveRing ring(host, host.segment().at<ReceiveQueueRecord>(srq.receives));
+  if (ring.complete_in_error(parked_receive - 1, srq, IBV_WC_WR_FLUSH_ERR, target_num)) --srq.open_receives;
 }
 
 }  // namespace softhca::device

@@ -15,4 +15,11 @@ struct Agent {
 // kPending, kUnreachable or kNotReady may be run again. The caller is announced in `host`.
 Reply respond(Host& host, QpRecord& qp, const Request& request, const Agent& agent);
 
+// The same on XRC, where the caller is announced in `target` as well. `srq` is the record in `host` that has the
+// request's SRQ number, or null if there is none anywhere.
+Reply respond(Host& host, XrcTargetRecord& target, QpRecord* srq, const Request& request, const Agent& agent);
+
+// Flushes the receive of a message that a target will not finish.
+void flush_parked(Host& host, QpRecord& srq, uint32_t parked_receive, uint32_t target_num);
+
 }  // namespace softhca::device

@@ -1,7 +1,5 @@
 #include "device/send_queue.h"
 
-#include <cstring>
-
 #include "device/ah.h"
 
 namespace softhca::device {
@@ -11,35 +9,43 @@ using adapter::fault_bit;
 using adapter::PostFault;
 
 size_t stride_for(const ibv_qp_cap& cap, uint8_t type) {
-  const size_t data = std::max<size_t>(cap.max_send_sge * sizeof(ibv_sge), cap.max_inline_data);
+  const size_t data = std::max({cap.max_send_sge * sizeof(ibv_sge), size_t{cap.max_inline_data},
+                                type == IBV_QPT_UD ? 0 : sizeof(WindowBinding)});
   return os::round_up(sizeof(SendWqe) + data + (type == IBV_QPT_UD ? sizeof(Envelope) : 0), kCacheLine);
-}
-
-// A program may put any number in the field.
-uint32_t opcode_of(const ibv_send_wr& request) {
-  uint32_t opcode = 0;
-  std::memcpy(&opcode, &request.opcode, sizeof opcode);
-  return std::min(opcode, 31U);
 }
 
 // Reads only the fields that the opcode uses. Programs leave the others uninitialised.
 Operation operation_of(const ibv_send_wr& request) {
-  Operation operation{.opcode = static_cast<uint8_t>(opcode_of(request)),
+  Operation operation{.opcode = static_cast<uint8_t>(std::min(number_in(request.opcode), 31U)),
                       .solicited = (request.send_flags & IBV_SEND_SOLICITED) != 0};
   if (operation.has_immediate()) operation.immediate = request.imm_data;
+  if (operation.invalidates() || operation.opcode == IBV_WR_LOCAL_INV) operation.immediate = request.invalidate_rkey;
   if (operation.is_atomic()) {
     operation.remote_address = request.wr.atomic.remote_addr;
     operation.rkey = request.wr.atomic.rkey;
     operation.compare_add = request.wr.atomic.compare_add;
     if (operation.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) operation.swap = request.wr.atomic.swap;
-  } else if (!operation.is_send()) {
+  } else if (operation.is_write() || operation.is_read()) {
     operation.remote_address = request.wr.rdma.remote_addr;
     operation.rkey = request.wr.rdma.rkey;
   }
   return operation;
 }
 
+uint32_t sge_count_of(const ibv_send_wr& request, const Operation& operation) {
+  return operation.is_local() ? 0 : static_cast<uint32_t>(request.num_sge);
+}
+
+// Only the last byte of the new key is the program's to choose.
+WindowBinding binding_of(const ibv_send_wr& request) {
+  constexpr uint32_t kTag = 0xff;
+  const ibv_mw_bind_info& info = request.bind_mw.bind_info;
+  return {info.addr, info.length, (request.bind_mw.mw->rkey & ~kTag) | (request.bind_mw.rkey & kTag),
+          info.mr == nullptr ? 0 : info.mr->lkey, info.mw_access_flags};
+}
+
 ibv_wc_opcode completion_opcode(const Operation& operation) {
+  if (operation.is_local()) return operation.opcode == IBV_WR_BIND_MW ? IBV_WC_BIND_MW : IBV_WC_LOCAL_INV;
   if (operation.is_write()) return IBV_WC_RDMA_WRITE;
   if (!operation.fetches()) return IBV_WC_SEND;
   if (operation.is_read()) return IBV_WC_RDMA_READ;
@@ -58,9 +64,13 @@ adapter::PostedWqe describe(SendWqe& wqe, uint8_t type) {
 
 uint32_t opcodes_for(const adapter::Profile& profile, ibv_qp_type type) {
   uint32_t opcodes = 1U << IBV_WR_SEND | 1U << IBV_WR_SEND_WITH_IMM;
-  if (type != IBV_QPT_UD) opcodes |= 1U << IBV_WR_RDMA_WRITE | 1U << IBV_WR_RDMA_WRITE_WITH_IMM;
-  if (type == IBV_QPT_RC) {
-    opcodes |= 1U << IBV_WR_RDMA_READ | 1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD;
+  if (type != IBV_QPT_UD) {
+    opcodes |=
+        1U << IBV_WR_RDMA_WRITE | 1U << IBV_WR_RDMA_WRITE_WITH_IMM | 1U << IBV_WR_BIND_MW | 1U << IBV_WR_LOCAL_INV;
+  }
+  if (is_reliable(type)) {
+    opcodes |= 1U << IBV_WR_SEND_WITH_INV | 1U << IBV_WR_RDMA_READ | 1U << IBV_WR_ATOMIC_CMP_AND_SWP |
+               1U << IBV_WR_ATOMIC_FETCH_AND_ADD;
   }
   return opcodes & profile.features.opcodes.bits;
 }
@@ -101,12 +111,14 @@ uint32_t SendQueue::max_sges(const SendWqe& wqe) const {
 uint32_t SendQueue::find_faults(const ibv_send_wr& request, const SendWqe& wqe, uint64_t length) {
   const ibv_qp_state state = qp_.state.load(std::memory_order_relaxed);
   const bool lacks_address = qp_.type == IBV_QPT_UD && wqe.operation.is_send() && request.wr.ud.ah == nullptr;
+  const bool lacks_window = wqe.operation.opcode == IBV_WR_BIND_MW && request.bind_mw.mw == nullptr;
   uint32_t faults = 0;
   if (state < IBV_QPS_RTS) faults |= fault_bit(PostFault::kState);
   if (is_full()) faults |= fault_bit(PostFault::kFull);
-  if (static_cast<uint32_t>(request.num_sge) > max_sges(wqe)) faults |= fault_bit(PostFault::kSges);
+  if (sge_count_of(request, wqe.operation) > max_sges(wqe)) faults |= fault_bit(PostFault::kSges);
   if (wqe.is_inline && length > cap_.max_inline_data) faults |= fault_bit(PostFault::kInline);
-  if ((opcodes_ >> wqe.operation.opcode & 1) == 0 || lacks_address) faults |= fault_bit(PostFault::kOpcode);
+  if ((opcodes_ >> wqe.operation.opcode & 1) == 0 || lacks_address || lacks_window)
+    faults |= fault_bit(PostFault::kOpcode);
   return faults;
 }
 
@@ -128,8 +140,8 @@ int SendQueue::stage(const ibv_send_wr& request) {
                  .signalled = signal_all_ || has_flag(IBV_SEND_SIGNALED),
                  .fenced = has_flag(IBV_SEND_FENCE)};
   uint64_t length = 0;
-  if (static_cast<uint32_t>(request.num_sge) <= max_sges(header)) {
-    for (int i = 0; i < request.num_sge; ++i) length += request.sg_list[i].length;
+  if (const uint32_t sges = sge_count_of(request, operation); sges <= max_sges(header)) {
+    for (uint32_t i = 0; i < sges; ++i) length += request.sg_list[i].length;
   }
   header.cqe.status = check_length(operation, length);
   header.cqe.byte_len = header.operation.length = length;
@@ -147,6 +159,11 @@ int SendQueue::stage(const ibv_send_wr& request) {
 }
 
 void SendQueue::store_data(const ibv_send_wr& request, SendWqe& wqe) {
+  if (wqe.operation.is_local()) [[unlikely]] {
+    if (wqe.operation.opcode == IBV_WR_BIND_MW) *trailer<WindowBinding>(wqe) = binding_of(request);
+    return;
+  }
+  if (qp_.type == IBV_QPT_XRC_SEND) wqe.srq_num = request.qp_type.xrc.remote_srqn & kQpNumberMask;
   const std::span sges(request.sg_list, request.num_sge);
   if (wqe.is_inline) {
     auto* to = trailer<std::byte>(wqe);

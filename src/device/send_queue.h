@@ -4,14 +4,15 @@
 
 namespace softhca::device {
 
-// Followed by its SGEs or its inline data.
+// Followed by its SGEs, its inline data or a WindowBinding.
 struct SendWqe {
   Cqe cqe;  // until it has run, `status` says whether it is fit to
   Operation operation;
-  uint32_t sge_count;
+  uint32_t srq_num;
+  uint16_t sge_count;
   bool is_inline;
-  bool signalled;
-  bool fenced;
+  bool signalled : 1;
+  bool fenced : 1;
 };
 
 struct SendQueueShape {

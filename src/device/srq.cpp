@@ -3,7 +3,7 @@
 namespace softhca::device {
 
 SharedReceiveQueue::SharedReceiveQueue(Context& owner, ProtectionDomain& domain, void* user_context,
-                                       ibv_srq_attr& attributes)
+                                       ibv_srq_attr& attributes, XrcDomain* xrc_domain, CompletionQueue* cq)
     : ibv_srq{&owner.context, user_context, &domain},
       Object(owner),
       domain_(owner, &domain),
@@ -14,12 +14,14 @@ SharedReceiveQueue::SharedReceiveQueue(Context& owner, ProtectionDomain& domain,
   charge_.add_ring(grant_.ring_bytes);
   handle = queue_.index();
   queue_.record().task = task_.id();
+  if (xrc_domain != nullptr) xrc_.emplace(owner, *xrc_domain, *cq, queue_);
   attributes.max_wr = grant_.reported.max_wr;
   attributes.max_sge = grant_.reported.max_sge;
   task_.start(*this);
 }
 
 void SharedReceiveQueue::shut() {
+  if (xrc_) xrc_->shut();
   task_.stop();
   // See Posting.
   { const std::lock_guard lock(queue_); }

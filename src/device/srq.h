@@ -1,15 +1,17 @@
 #pragma once
 
 #include "adapter/sizing.h"
-#include "device/pd.h"
-#include "device/receive_queue.h"
+#include "device/xrc_entrance.h"
 
 namespace softhca::device {
 
 class SharedReceiveQueue : public ibv_srq, public Object, private Task {
  public:
-  // Writes the grant to `attributes`.
-  SharedReceiveQueue(Context& owner, ProtectionDomain& domain, void* user_context, ibv_srq_attr& attributes);
+  // Writes the grant to `attributes`. Only an XRC SRQ has the last two.
+  SharedReceiveQueue(Context& owner, ProtectionDomain& domain, void* user_context, ibv_srq_attr& attributes,
+                     XrcDomain* xrc_domain = nullptr, CompletionQueue* cq = nullptr);
+
+  [[nodiscard]] const XrcEntrance* xrc() const { return xrc_ ? &*xrc_ : nullptr; }
 
   [[nodiscard]] ReceiveQueue& queue() { return queue_; }
 
@@ -27,6 +29,7 @@ class SharedReceiveQueue : public ibv_srq, public Object, private Task {
   Charge charge_;
   ReceiveQueue queue_;
   Progress::Enrolment task_;
+  std::optional<XrcEntrance> xrc_;
 };
 
 }  // namespace softhca::device

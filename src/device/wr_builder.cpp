@@ -20,6 +20,7 @@ ibv_send_wr& WrBuilder::begin(ibv_wr_opcode opcode) {
   request_.opcode = opcode;
   request_.send_flags = qp_.wr_flags & ~IBV_SEND_INLINE;
   request_.wr.ud.ah = nullptr;
+  request_.qp_type.xrc.remote_srqn = 0;
   return request_;
 }
 

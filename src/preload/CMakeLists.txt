@@ -1,6 +1,6 @@
 add_library(softhca_preload SHARED
   abi.cpp cq_verbs.cpp device_verbs.cpp memory_hooks.cpp memory_verbs.cpp qp_verbs.cpp runtime.cpp
-  unsupported_verbs.cpp wr_verbs.cpp)
+  unsupported_verbs.cpp wr_verbs.cpp xrc_verbs.cpp)
 set_target_properties(softhca_preload PROPERTIES OUTPUT_NAME softhca LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(softhca_preload PRIVATE softhca_fabric ${CMAKE_DL_LIBS})
 

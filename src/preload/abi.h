@@ -91,9 +91,10 @@ bool read_token(int fd, uint32_t& token);
 
 // The entries of the tables through which verbs.h's inline functions call.
 void install_device_ops(verbs_context& ops);
-void install_memory_ops(verbs_context& ops, const adapter::Features& features);
+void install_memory_ops(verbs_context& ops, const adapter::Profile& profile);
 void install_cq_ops(verbs_context& ops, const adapter::Features& features);
 void install_qp_ops(verbs_context& ops);
+void install_xrc_ops(verbs_context& ops);
 void install_wr_ops(ibv_qp_ex& ops);
 
 }  // namespace softhca::preload

@@ -90,9 +90,10 @@ SOFTHCA_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   return creating([&] {
     Context& opened = open_context(*static_cast<device::Device*>(device));
     install_device_ops(opened);
-    install_memory_ops(opened, opened.profile().features);
+    install_memory_ops(opened, opened.profile());
     install_cq_ops(opened, opened.profile().features);
     install_qp_ops(opened);
+    if (opened.profile().has_xrc()) install_xrc_ops(opened);
     return &opened.context;
   });
 }

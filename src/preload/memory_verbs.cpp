@@ -1,6 +1,8 @@
-// Domains, regions and address handles.
+// Domains, regions, windows, device memory and address handles.
 #include "device/ah.h"
 #include "device/mr.h"
+#include "device/mw.h"
+#include "device/paging.h"
 #include "preload/abi.h"
 
 #undef ibv_reg_mr
@@ -9,6 +11,7 @@
 namespace softhca::preload {
 namespace {
 
+using device::DeviceMemory;
 using device::MemoryRegion;
 using device::ProtectionDomain;
 using device::ThreadDomain;
@@ -34,6 +37,67 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* a
   });
 }
 
+ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
+  return creating([&]() -> ibv_mw* {
+    Context& context = usable(pd->context);
+    const uint32_t number = device::number_in(type);
+    os::require(number == IBV_MW_TYPE_1 || number == IBV_MW_TYPE_2, EINVAL);
+    os::require(context.profile().has_windows(type), EOPNOTSUPP);
+    return &context.create<device::MemoryWindow>(domain_of(pd), type);
+  });
+}
+
+int dealloc_mw(ibv_mw* mw) { return destroy(*static_cast<device::MemoryWindow*>(mw)); }
+
+int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
+  ibv_send_wr request{.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  request.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
+  ibv_send_wr* bad = nullptr;
+  const int error = ibv_post_send(qp, &request, &bad);
+  if (error == 0) mw->rkey = request.bind_mw.rkey;
+  return error;
+}
+
+int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* sges, uint32_t count) {
+  return returning_errno([&] {
+    usable(pd->context);
+    device::prefetch(domain_of(pd), device::number_in(advice), flags, {sges, count});
+  });
+}
+
+DeviceMemory& memory_of(ibv_dm* dm) { return *static_cast<DeviceMemory*>(dm); }
+
+int copy_to_dm(ibv_dm* dm, uint64_t offset, const void* from, size_t length) {
+  return returning_errno(
+      [&] { std::copy_n(static_cast<const std::byte*>(from), length, memory_of(dm).words_at(offset, length)); });
+}
+
+int copy_from_dm(void* to, ibv_dm* dm, uint64_t offset, size_t length) {
+  return returning_errno(
+      [&] { std::copy_n(memory_of(dm).words_at(offset, length), length, static_cast<std::byte*>(to)); });
+}
+
+ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
+  return creating([&]() -> ibv_dm* {
+    os::require(attributes->comp_mask == 0, EINVAL);
+    auto& memory = usable(context).create<DeviceMemory>(attributes->length, attributes->log_align_req);
+    memory.memcpy_to_dm = copy_to_dm;
+    memory.memcpy_from_dm = copy_from_dm;
+    return &memory;
+  });
+}
+
+int free_dm(ibv_dm* dm) { return destroy(memory_of(dm)); }
+
+ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length, unsigned int access) {
+  return creating([&]() -> ibv_mr* {
+    const uintptr_t address = memory_of(dm).address_of(offset, length, EINVAL);
+    return &usable(pd->context)
+                .create<MemoryRegion>(
+                    device::Registration{&domain_of(pd), address, length, address, access, &memory_of(dm)});
+  });
+}
+
 }  // namespace
 
 // The argument of ibv_reg_mr_ex, which is newer than Debian 12's headers. Later fields are for dmabuf.
@@ -46,8 +110,19 @@ struct RegionAttributes {
   void* address;
 };
 
-void install_memory_ops(verbs_context& ops, const adapter::Features& features) {
-  if (!features.thread_domains) return;
+void install_memory_ops(verbs_context& ops, const adapter::Profile& profile) {
+  if (profile.has_windows(IBV_MW_TYPE_1) || profile.has_windows(IBV_MW_TYPE_2)) {
+    ops.context.ops.alloc_mw = alloc_mw;
+    ops.context.ops.bind_mw = bind_mw;
+    ops.context.ops.dealloc_mw = dealloc_mw;
+  }
+  if (profile.features.on_demand_paging) ops.advise_mr = advise_mr;
+  if (profile.limits.max_dm_size != 0) {
+    ops.alloc_dm = alloc_dm;
+    ops.free_dm = free_dm;
+    ops.reg_dm_mr = reg_dm_mr;
+  }
+  if (!profile.features.thread_domains) return;
   ops.alloc_td = alloc_td;
   ops.dealloc_td = dealloc_td;
   ops.alloc_parent_domain = alloc_parent_domain;

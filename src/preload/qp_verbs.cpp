@@ -1,5 +1,6 @@
 // Queue pairs and shared receive queues.
 #include "device/qp.h"
+#include "device/xrc_target.h"
 #include "preload/abi.h"
 
 namespace softhca::preload {
@@ -9,6 +10,16 @@ using device::CompletionQueue;
 using device::ProtectionDomain;
 using device::QueuePair;
 using device::SharedReceiveQueue;
+
+// Null for any other type of QP.
+device::XrcTarget* target_of(ibv_qp* qp) {
+  return qp->qp_type == IBV_QPT_XRC_RECV ? static_cast<device::XrcTarget*>(qp) : nullptr;
+}
+
+QueuePair& queues_of(ibv_qp* qp) {
+  os::require(qp->qp_type != IBV_QPT_XRC_RECV, EINVAL);
+  return QueuePair::of(qp);
+}
 
 SharedReceiveQueue& srq_of(ibv_srq* srq) { return *static_cast<SharedReceiveQueue*>(srq); }
 
@@ -27,11 +38,11 @@ int posting(ibv_context* context, Request* first, Request** bad, Post post) {
 }
 
 int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
-  return posting(qp->context, request, bad, [&] { return QueuePair::of(qp).post_send(request, bad); });
+  return posting(qp->context, request, bad, [&] { return queues_of(qp).post_send(request, bad); });
 }
 
 int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
-  return posting(qp->context, request, bad, [&] { return QueuePair::of(qp).post_receive(request, bad); });
+  return posting(qp->context, request, bad, [&] { return queues_of(qp).post_receive(request, bad); });
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad) {
@@ -42,25 +53,42 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad) {
 template <class Attributes>
 ibv_qp* create_qp(ibv_pd* pd, Attributes& attributes, std::optional<uint64_t> send_ops) {
   const auto cq_of = [](ibv_cq* cq) { return cq == nullptr ? nullptr : &CompletionQueue::of(cq); };
-  auto& qp = usable(pd->context)
-                 .create<QueuePair>(device::QpRequest{
-                     .domain = static_cast<ProtectionDomain*>(pd),
-                     .send_cq = cq_of(attributes.send_cq),
-                     .recv_cq = cq_of(attributes.recv_cq),
-                     .srq = static_cast<SharedReceiveQueue*>(attributes.srq),
-                     .qp_context = attributes.qp_context,
-                     .size = {attributes.qp_type, attributes.cap, attributes.srq != nullptr, send_ops},
-                     .signal_all = attributes.sq_sig_all != 0});
+  device::QpRequest request{.domain = static_cast<ProtectionDomain*>(pd),
+                            .send_cq = cq_of(attributes.send_cq),
+                            .qp_context = attributes.qp_context,
+                            .size = {attributes.qp_type, attributes.cap, false, send_ops},
+                            .signal_all = attributes.sq_sig_all != 0};
+  if (attributes.qp_type == IBV_QPT_XRC_SEND) {
+    // Its receive queue is an empty one.
+    request.recv_cq = request.send_cq;
+    request.size.cap.max_recv_wr = request.size.cap.max_recv_sge = 0;
+  } else {
+    request.recv_cq = cq_of(attributes.recv_cq);
+    request.srq = static_cast<SharedReceiveQueue*>(attributes.srq);
+    request.size.has_srq = request.srq != nullptr;
+  }
+  auto& qp = usable(pd->context).create<QueuePair>(request);
   if (send_ops) install_wr_ops(qp);
   attributes.cap = qp.granted_cap();
   return &qp.qp_base;
 }
 
+ibv_qp* create_xrc_target(Context& context, ibv_qp_init_attr_ex& attributes) {
+  os::require(context.profile().has_xrc(), EOPNOTSUPP);
+  os::require((attributes.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0 && attributes.xrcd != nullptr, EINVAL);
+  auto& domain = *static_cast<device::XrcDomain*>(attributes.xrcd);
+  ibv_qp& qp = context.create<device::XrcTarget>(domain, std::nullopt, attributes.qp_context);
+  attributes.cap = {};
+  return &qp;
+}
+
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
-  constexpr uint32_t kKnown = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  constexpr uint32_t kKnown =
+      IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   return creating([&] {
     const auto has = [&](uint32_t field) { return (attributes->comp_mask & field) != 0; };
     os::require(!has(~kKnown) && !(has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attributes->create_flags != 0), EOPNOTSUPP);
+    if (attributes->qp_type == IBV_QPT_XRC_RECV) return create_xrc_target(usable(context), *attributes);
     os::require(has(IBV_QP_INIT_ATTR_PD) && attributes->pd != nullptr && attributes->pd->context == context, EINVAL);
     if (!has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) return create_qp(attributes->pd, *attributes, std::nullopt);
     os::require(Context::of(context).profile().features.extended_qp, EOPNOTSUPP);
@@ -82,6 +110,7 @@ SOFTHCA_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
 }
 
 SOFTHCA_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+  if (target_of(qp) != nullptr) return nullptr;
   QueuePair& pair = QueuePair::of(qp);
   return pair.is_extended() ? &pair : nullptr;
 }
@@ -90,14 +119,17 @@ SOFTHCA_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) 
   return returning_errno([&] {
     usable(qp->context);
     os::note_post();
-    QueuePair::of(qp).modify(*attributes, mask);
+    device::XrcTarget* target = target_of(qp);
+    target != nullptr ? target->modify(*attributes, mask) : QueuePair::of(qp).modify(*attributes, mask);
   });
 }
 
 SOFTHCA_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* creation) {
   return returning_errno([&] {
     usable(qp->context);
-    QueuePair::of(qp).query(*attributes, mask, *creation);
+    device::XrcTarget* target = target_of(qp);
+    target != nullptr ? target->query(*attributes, mask, *creation)
+                      : QueuePair::of(qp).query(*attributes, mask, *creation);
   });
 }
 
@@ -106,7 +138,17 @@ SOFTHCA_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*op
   return 0;
 }
 
-SOFTHCA_EXPORT int ibv_destroy_qp(ibv_qp* qp) { return destroy(QueuePair::of(qp)); }
+SOFTHCA_EXPORT int ibv_destroy_qp(ibv_qp* qp) {
+  return target_of(qp) != nullptr ? destroy(*target_of(qp)) : destroy(QueuePair::of(qp));
+}
+
+SOFTHCA_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
+  return returning_errno([&] { queues_of(qp).groups().attach(usable(qp->context), *qp, *gid, lid); });
+}
+
+SOFTHCA_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
+  return returning_errno([&] { queues_of(qp).groups().detach(usable(qp->context), *gid, lid); });
+}
 
 SOFTHCA_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) {
   return creating([&]() -> ibv_srq* {

@@ -94,11 +94,21 @@ void install_wr_ops(ibv_qp_ex& ops) {
     building(qp, [&](WrBuilder& batch) { batch.current().wr.ud = {ah, qp_num, qkey}; });
   };
 
-  ops.wr_bind_mw = unsupported;
-  ops.wr_local_inv = unsupported;
-  ops.wr_send_inv = unsupported;
+  ops.wr_set_xrc_srqn = [](ibv_qp_ex* qp, uint32_t srq_num) {
+    building(qp, [&](WrBuilder& batch) { batch.current().qp_type.xrc.remote_srqn = srq_num; });
+  };
+
+  ops.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* mw, uint32_t rkey, const ibv_mw_bind_info* info) {
+    building(qp, [&](WrBuilder& batch) { batch.begin(IBV_WR_BIND_MW).bind_mw = {mw, rkey, *info}; });
+  };
+  ops.wr_local_inv = [](ibv_qp_ex* qp, uint32_t rkey) {
+    building(qp, [&](WrBuilder& batch) { batch.begin(IBV_WR_LOCAL_INV).invalidate_rkey = rkey; });
+  };
+  ops.wr_send_inv = [](ibv_qp_ex* qp, uint32_t rkey) {
+    building(qp, [&](WrBuilder& batch) { batch.begin(IBV_WR_SEND_WITH_INV).invalidate_rkey = rkey; });
+  };
+
   ops.wr_send_tso = unsupported;
-  ops.wr_set_xrc_srqn = unsupported;
   ops.wr_atomic_write = unsupported;
 }
 

@@ -22,7 +22,7 @@ Depths depths_of(const device::QueueCounters& counters) {
 }
 
 AdapterFacts examine_adapter(const Registry& registry, uint32_t slot) {
-  constexpr std::array<const char*, device::kResources> kResourceNames{"pd", "mr", "cq", "qp", "srq", "ah"};
+  constexpr std::array<const char*, device::kResources> kResourceNames{"pd", "mr", "cq", "qp", "srq", "ah", "mw", "dm"};
   const AdapterRecord& record = registry.adapter(slot);
   AdapterFacts facts{slot, string_of(record.name), string_of(record.model), string_of(record.node), record.failed};
   for (size_t i = 0; i < device::kResources; ++i) {
@@ -47,7 +47,7 @@ class Examiner {
 
   void list_queues(ProcessFacts& facts) {
     for_each(records_.header().qps, [&](uint32_t /*index*/, const device::QpRecord& qp) {
-      if (qp.qp_num != 0) facts.qps.push_back(examine(qp));
+      if (qp.qp_num != 0 && qp.type != device::kXrcSrq) facts.qps.push_back(examine(qp));
     });
     for_each(records_.header().cqs, [&](uint32_t /*index*/, const device::CqRecord& cq) {
       if (cq.ring != 0) facts.cqs.push_back(examine(cq));

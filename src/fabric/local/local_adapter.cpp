@@ -47,7 +47,11 @@ std::vector<bool> live_adapters(const Registry& registry) {
 
 LocalAdapter::LocalAdapter(Registry& registry, MemberSocket& socket, ProcessId self, uint32_t position,
                            const adapter::ResolvedAdapter& model, const std::string& node)
-    : registry_(registry), socket_(socket), self_(self), binding_(registry.member(self).bindings.at(position)) {
+    : registry_(registry),
+      socket_(socket),
+      self_(self),
+      binding_(registry.member(self).bindings.at(position)),
+      limits_(model.profile.limits) {
   // Two processes must not both bring one adapter to life.
   const Directory::Gate gate(registry.directory());
   const uint64_t guid = adapter::node_guid(node, model);
@@ -76,19 +80,21 @@ void LocalAdapter::bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& 
   record.model = profile.model;
   record.node = text_of(node);
   // In the order of device::Resource.
-  record.limits = {limits.max_pd, adapter::region_capacity(profile), limits.max_cq, limits.max_qp, limits.max_srq,
-                   limits.max_ah};
+  record.limits = {limits.max_pd,  adapter::region_capacity(profile),
+                   limits.max_cq,  limits.max_qp,
+                   limits.max_srq, limits.max_ah,
+                   limits.max_mw,  limits.max_dm_size};
   const uint64_t ram = get_phys_pages() * os::page_size();
   AdapterTables::create(registry_, slot_,
                         {adapter::translation_shape(profile, ram), adapter::receive_pool_shape(profile)});
 }
 
 // Takes first and counts afterwards, so that two processes cannot both get the last one.
-bool LocalAdapter::take(device::Resource resource) {
+bool LocalAdapter::take(device::Resource resource, uint32_t amount) {
   const auto kind = static_cast<size_t>(resource);
-  ++binding_.held[kind];
+  binding_.held[kind] += amount;
   if (total_held(registry_, slot_, resource) <= registry_.adapter(slot_).limits[kind]) return true;
-  --binding_.held[kind];
+  binding_.held[kind] -= amount;
   return false;
 }
 

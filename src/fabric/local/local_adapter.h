@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fabric/local/adapter_tables.h"
-#include "fabric/local/member_socket.h"
+#include "fabric/local/xrc_targets.h"
 
 namespace softhca::fabric {
 
@@ -16,20 +16,35 @@ class LocalAdapter final : public device::Adapter {
 
   [[nodiscard]] uint16_t lid(uint32_t port) const override { return registry_.lid(slot_, port); }
   [[nodiscard]] device::PortId port_id(uint32_t port) const override { return registry_.port_id(slot_, port); }
-  bool take(device::Resource resource) override;
-  void give_back(device::Resource resource) noexcept override { --binding_.held[static_cast<size_t>(resource)]; }
+  bool take(device::Resource resource, uint32_t amount) override;
+  void give_back(device::Resource resource, uint32_t amount) noexcept override {
+    binding_.held[static_cast<size_t>(resource)] -= amount;
+  }
   uint32_t allocate(device::Pool pool, uint64_t entries) override { return tables_->allocate(pool, entries, self_); }
   void release(device::Pool pool, uint32_t handle) noexcept override { tables_->release(pool, handle, self_); }
+  std::unique_ptr<device::Hold> attach(const device::Gid& group, uint32_t qp_num) override {
+    return hold_group(registry_, holding(), group, qp_num, limits_);
+  }
+  std::unique_ptr<device::Hold> open_xrc_domain(std::optional<device::Inode> file, int flags) override {
+    return hold_xrc_domain(registry_, holding(), file, flags);
+  }
+  std::unique_ptr<device::XrcTargetHold> open_xrc_target(uint32_t domain, std::optional<uint32_t> qp_num) override {
+    return xrc_targets_.open(holding(), domain, qp_num);
+  }
+  [[nodiscard]] uint32_t xrc_events() const override { return registry_.adapter(slot_).xrc_events; }
   void fail() override;
   [[nodiscard]] bool failed() const override { return registry_.adapter(slot_).failed; }
 
  private:
+  [[nodiscard]] Holding holding() const { return {.adapter = slot_, .holder = self_}; }
   void bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& model, const std::string& node);
 
   Registry& registry_;
   MemberSocket& socket_;
   ProcessId self_;
   Binding& binding_;
+  adapter::Limits limits_;
+  XrcTargets xrc_targets_{registry_, socket_};
   uint32_t slot_ = 0;
   std::unique_ptr<AdapterTables> tables_;
 };

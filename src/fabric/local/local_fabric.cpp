@@ -53,7 +53,7 @@ std::unique_ptr<device::Adapter> LocalFabric::open_adapter(uint32_t position, co
 }
 
 std::unique_ptr<device::Link> LocalFabric::create_link() {
-  return std::make_unique<LocalLink>(registry_, peers_, own_);
+  return std::make_unique<LocalLink>(registry_, peers_, own_, xrc_targets_);
 }
 
 void LocalFabric::before_fork() {

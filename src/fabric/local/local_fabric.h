@@ -24,7 +24,7 @@ class LocalFabric final : public device::Fabric {
   void leave() override;
   void sleep(os::Instant deadline) override { socket_.wait(deadline); }
   void read_messages() override;
-  void serve() override { mailbox_.serve(guarded_, {id_, registry_}); }
+  void serve() override { mailbox_.serve(guarded_, xrc_targets_, {id_, registry_}); }
 
   std::unique_ptr<device::Adapter> open_adapter(uint32_t position, const adapter::ResolvedAdapter& model) override;
 
@@ -57,6 +57,7 @@ class LocalFabric final : public device::Fabric {
   OwnHost own_;
   GuardedHost guarded_;
   Peers peers_;
+  XrcTargets xrc_targets_{registry_, socket_};
 };
 
 }  // namespace softhca::fabric

@@ -48,19 +48,51 @@ void LocalLink::prepare(uint32_t dest_qp) {
   }
 }
 
-device::PortId LocalLink::target_port() const {
+void LocalLink::visit(uint32_t qp_num, const std::function<void(device::Host&, device::QpRecord&)>& visit) {
+  if (resolve(qp_num) != Verdict::kDone) return;
+  const device::Announcement announced(target_.host->header(), agent_.id, device::Subject::qp(target_.index),
+                                       registry_);
+  if (announced && target_.qp->qp_num == qp_num) visit(*target_.host, *target_.qp);
+}
+
+device::PortId LocalLink::target_port(const device::Envelope& envelope) const {
+  if (envelope.qp_type == IBV_QPT_XRC_RECV) {
+    const XrcTargetEntry* target = xrc_targets_.find(envelope.dest_qp);
+    return target != nullptr ? target->record.port.id : 0;
+  }
   const auto& ports = target_.host->header().ports;
   return ports[target_.qp->port % ports.size()].id;
 }
 
 Reply LocalLink::transmit(const device::Request& request) {
-  const Reply reply = send(request);
+  const Reply reply = request.envelope.is_multicast() ? multicast(request) : send(request);
   if (reply.verdict == Verdict::kDone) {
-    meter_.count(request.envelope.port, target_port(), request, reply.bytes);
+    meter_.count(request.envelope.port, target_port(request.envelope), request, reply.bytes);
   } else if (reply.verdict != Verdict::kPending) {
     meter_.count(request.envelope.port, 0, request, request.data.length);
   }
   return reply;
+}
+
+// Sends a copy to each attached QP in turn. Nobody answers a multicast.
+Reply LocalLink::multicast(const device::Request& request) {
+  if (request.envelope.dest_qp != device::kMulticastQp) return {Verdict::kNoAnswer};
+  const std::array group{request.envelope.dgid.prefix, request.envelope.dgid.interface};
+  device::Envelope envelope = request.envelope;
+  for (;; ++next_member_) {
+    if (!outbox_.is_waiting()) {
+      const std::optional<Holding> member = find_hold(registry_, Holding::Kind::kGroup, next_member_,
+                                                      [&](const Holding& one) { return one.key == group; });
+      if (!member) break;
+      member_qp_ = member->value;
+    }
+    envelope.dest_qp = member_qp_;
+    const Reply reply = send({envelope, request.operation, request.psn, request.offset, request.data});
+    if (reply.verdict == Verdict::kPending || reply.verdict == Verdict::kLocalFault) return reply;
+    if (reply.verdict == Verdict::kDone) meter_.count_copy(envelope.port, target_port(envelope), reply.bytes);
+  }
+  next_member_ = 0;
+  return {Verdict::kNoAnswer};
 }
 
 Reply LocalLink::send(const device::Request& request) {
@@ -72,11 +104,13 @@ Reply LocalLink::send(const device::Request& request) {
       if (alive || reply.verdict != Verdict::kPending) return reply;
       outbox_.withdraw();
     }
-    const uint32_t qp_num = request.envelope.dest_qp;
+    const uint32_t qp_num = record_number(request.envelope);
     const bool known = target_.qp != nullptr && target_.qp_num == qp_num && registry_.is_alive(target_.process) &&
                        target_.qp->qp_num.load(std::memory_order_relaxed) == qp_num;
-    if (const Verdict found = known ? Verdict::kDone : resolve(qp_num); found != Verdict::kDone) return {found};
-    return deliver(request);
+    const Verdict found = known ? Verdict::kDone : resolve(qp_num);
+    if (found == Verdict::kDone) return deliver(request);
+    const bool lacks_srq = found == Verdict::kNoAnswer && request.envelope.qp_type == IBV_QPT_XRC_RECV;
+    return lacks_srq ? xrc_targets_.respond(own_, nullptr, request, agent_) : Reply{found};
   } catch (const std::exception&) {
     // Out of address space for the peer's segment, or that is damaged.
     forget_target();
@@ -89,8 +123,7 @@ Reply LocalLink::deliver(const device::Request& request) {
     const device::Announcement announced(target_.host->header(), agent_.id, device::Subject::qp(target_.index),
                                          registry_);
     if (!announced) return {Verdict::kPending};
-    if (target_.qp->qp_num != target_.qp_num) return {Verdict::kNoAnswer};
-    const Reply reply = device::respond(*target_.host, *target_.qp, request, agent_);
+    const Reply reply = respond(*target_.host, *target_.qp, xrc_targets_, request, agent_);
     if (reply.verdict != Verdict::kUnreachable) return reply;
   }
   outbox_.post(*target_.peer, target_.index, request, agent_);

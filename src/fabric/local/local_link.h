@@ -8,13 +8,22 @@ namespace softhca::fabric {
 // Runs the responder in the posting thread, on the target's own records.
 class LocalLink final : public device::Link {
  public:
-  LocalLink(Registry& registry, Peers& peers, device::Host& own)
-      : registry_(registry), peers_(peers), own_(own), agent_{own.id(), registry}, meter_(registry, own.id()) {}
+  LocalLink(Registry& registry, Peers& peers, device::Host& own, XrcTargets& xrc_targets)
+      : registry_(registry),
+        peers_(peers),
+        own_(own),
+        xrc_targets_(xrc_targets),
+        agent_{own.id(), registry},
+        meter_(registry, own.id()) {}
   ~LocalLink() override;
 
   void prepare(uint32_t dest_qp) override;
   device::Reply transmit(const device::Request& request) override;
-  void abandon() override { outbox_.withdraw(); }
+  void abandon() override {
+    outbox_.withdraw();
+    next_member_ = 0;
+  }
+  void visit(uint32_t qp_num, const std::function<void(device::Host&, device::QpRecord&)>& visit) override;
 
  private:
   // The QP that the last request went to.
@@ -28,18 +37,22 @@ class LocalLink final : public device::Link {
   };
 
   device::Verdict resolve(uint32_t qp_num);
+  device::Reply multicast(const device::Request& request);
   device::Reply send(const device::Request& request);
   device::Reply deliver(const device::Request& request);
-  [[nodiscard]] device::PortId target_port() const;
+  [[nodiscard]] device::PortId target_port(const device::Envelope& envelope) const;
   void forget_target();
 
   const Registry& registry_;
   Peers& peers_;
   device::Host& own_;
+  XrcTargets& xrc_targets_;
   device::Agent agent_;
   Target target_;
   Outbox outbox_;
   Meter meter_;
+  uint32_t next_member_ = 0;  // the hold that a multicast has got to
+  uint32_t member_qp_ = 0;    // the QP of that hold
 };
 
 }  // namespace softhca::fabric

@@ -49,7 +49,8 @@ std::byte* data_of(device::Records& host, const MailboxRecord& mailbox, uint32_t
   return &host.segment().at<std::byte>(mailbox.data + os::Offset{index} * kLetterBytes, kLetterBytes);
 }
 
-device::Reply answer(device::Host& own, const Letter& letter, std::byte* data, const device::Agent& agent) {
+device::Reply answer(device::Host& own, XrcTargets& xrc_targets, const Letter& letter, std::byte* data,
+                     const device::Agent& agent) {
   device::QpRecord* qp = own.find(own.header().qps, letter.qp_index);
   if (qp == nullptr || letter.length > kLetterBytes ||
       uint64_t{letter.offset} + letter.length > letter.operation.length) {
@@ -57,10 +58,9 @@ device::Reply answer(device::Host& own, const Letter& letter, std::byte* data, c
   }
   const device::Announcement announced(own.header(), agent.id, device::Subject::qp(letter.qp_index), agent.members);
   if (!announced) return {device::Verdict::kPending};
-  if (qp->qp_num != letter.envelope.dest_qp) return {device::Verdict::kNoAnswer};
   const iovec bytes{data, letter.length};
-  return device::respond(
-      own, *qp, {letter.envelope, letter.operation, letter.psn, letter.offset, {&bytes, 0, letter.length}}, agent);
+  return respond(own, *qp, xrc_targets,
+                 {letter.envelope, letter.operation, letter.psn, letter.offset, {&bytes, 0, letter.length}}, agent);
 }
 
 std::optional<uint32_t> claim_letter(MailboxRecord& mailbox, const device::Agent& agent) {
@@ -85,7 +85,7 @@ Mailbox::Mailbox(os::Arena& arena)
   record_.as<MailboxRecord>().data = data_.offset();
 }
 
-void Mailbox::serve(device::Host& own, const device::Agent& agent) {
+void Mailbox::serve(device::Host& own, XrcTargets& xrc_targets, const device::Agent& agent) {
   auto& mailbox = record_.as<MailboxRecord>();
   if (mailbox.posted == 0) return;
   for (uint64_t posted = mailbox.posted.exchange(0); posted != 0; posted &= posted - 1) {
@@ -93,7 +93,7 @@ void Mailbox::serve(device::Host& own, const device::Agent& agent) {
     Letter& letter = mailbox.letters[index];
     if (!letter.advance(Stage::kPosted, Stage::kServing)) continue;
     try {
-      letter.reply = answer(own, letter, data_of(own, mailbox, index), agent);
+      letter.reply = answer(own, xrc_targets, letter, data_of(own, mailbox, index), agent);
     } catch (const std::exception&) {
       letter.reply = {device::Verdict::kOperationError};
     }

@@ -2,13 +2,27 @@
 // responder's segment; the responder's own process runs it there, and the requester comes back for the reply.
 #pragma once
 
-#include "device/responder.h"
 #include "fabric/local/peer.h"
+#include "fabric/local/xrc_targets.h"
 
 namespace softhca::fabric {
 
 struct MailboxRecord;
 struct Letter;
+
+// The number of the record that a request needs in its host.
+inline uint32_t record_number(const device::Envelope& envelope) {
+  return envelope.qp_type == IBV_QPT_XRC_RECV ? envelope.srq_num : envelope.dest_qp;
+}
+
+// Runs a request on what was that record when it was looked up. The caller is announced in `host`.
+inline device::Reply respond(device::Host& host, device::QpRecord& qp, XrcTargets& xrc_targets,
+                             const device::Request& request, const device::Agent& agent) {
+  const bool is_there = qp.qp_num == record_number(request.envelope);
+  if (request.envelope.qp_type == IBV_QPT_XRC_RECV)
+    return xrc_targets.respond(host, is_there ? &qp : nullptr, request, agent);
+  return is_there ? device::respond(host, qp, request, agent) : device::Reply{device::Verdict::kNoAnswer};
+}
 
 class Mailbox {
  public:
@@ -17,7 +31,7 @@ class Mailbox {
   [[nodiscard]] os::Offset offset() const { return record_.offset(); }
 
   // Answers the letters that have been posted.
-  void serve(device::Host& own, const device::Agent& agent);
+  void serve(device::Host& own, XrcTargets& xrc_targets, const device::Agent& agent);
 
  private:
   os::Block record_;

@@ -1,8 +1,7 @@
 #include "fabric/local/own_host.h"
 
-#include <sys/mman.h>
-
 #include "device/copy.h"
+#include "device/paging.h"
 #include "os/token_pipe.h"
 #include "os/tools.h"
 
@@ -12,11 +11,16 @@ using device::Direction;
 using device::Moved;
 
 Moved OwnHost::move(Direction direction, device::Place place, device::Spans spans, bool ends_message) {
+  if (place.region->is_on_demand() &&
+      !device::page_in(place.address, spans.length, direction == Direction::kIntoHost)) {
+    return Moved::kFault;
+  }
   device::copy_spans(direction, place.address, spans, ends_message);
   return Moved::kDone;
 }
 
 Moved OwnHost::apply(device::Place place, const device::Operation& atomic, uint64_t& original) {
+  if (place.region->is_on_demand() && !device::page_in(place.address, device::kAtomicBytes, true)) return Moved::kFault;
   original = device::apply_atomic(place.address, atomic);
   return Moved::kDone;
 }
@@ -43,7 +47,7 @@ Moved GuardedHost::move(Direction direction, device::Place place, device::Spans 
       intact = intact && os::write_at(fd, offset, address, length);
     } else if (direction == Direction::kOutOfHost) {
       // The program has lowered its limit on file size. This leaves a moment in which another thread could unmap.
-      intact = intact && os::advise_pages(os::Range{address, address + length}.touched_pages(), MADV_POPULATE_READ);
+      intact = intact && device::page_in(address, length, false);
       if (intact) device::copy_bytes(span, address, length, false);
     } else {
       const size_t body = length - (ends_message && is_final ? device::final_word_bytes(address + length, length) : 0);

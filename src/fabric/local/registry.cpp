@@ -101,6 +101,10 @@ void Registry::create_file() {
   if (!os::resize_file(file_.get(), sizeof(Layout))) {
     os::fail_setup(fmt::format("cannot make {} {} MiB long (see ulimit -f)", path, (sizeof(Layout) >> 20) + 1));
   }
+  for (const size_t counter : {offsetof(Layout, shared_objects), offsetof(Layout, shared_objects.holds),
+                               offsetof(Layout, shared_objects.xrc_targets)}) {
+    back(os::pointer_to(counter), sizeof(uint32_t));
+  }
   back(nullptr, offsetof(Layout, traffic.tallies.entries));
   const Stamp stamp{device::kLayoutVersion, {SOFTHCA_VERSION}};
   if (!os::write_at(file_.get(), 0, os::address_of(&stamp), sizeof stamp)) os::fail_setup("cannot write " + path);

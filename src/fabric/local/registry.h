@@ -49,6 +49,7 @@ struct AdapterRecord {
   adapter::Text model;
   adapter::Text node;
   std::array<uint32_t, device::kResources> limits;
+  std::atomic<uint32_t> xrc_events;
   std::array<PortTotals, device::kMaxPorts> totals;
 };
 
@@ -56,6 +57,32 @@ struct TrafficRecord {
   std::atomic<uint32_t> settlements_begun;
   std::atomic<uint32_t> settlements_ended;
   SharedPool<Tally, 1 << 14> tallies;
+};
+
+// See holds.h.
+struct HoldRecord {
+  struct State {
+    ProcessId holder;
+    uint32_t uses;
+  };
+  std::atomic<State> state;  // storing it publishes the rest
+  std::array<os::Relaxed<uint64_t>, 2> key;
+  os::Relaxed<uint32_t> value;
+  os::Relaxed<uint16_t> adapter;
+  os::Relaxed<uint8_t> kind;
+};
+
+struct XrcTargetEntry {
+  device::XrcTargetRecord record;
+  uint32_t uses;
+  os::Relaxed<uint32_t> adapter;
+  os::Relaxed<uint32_t> hold;  // where a hold on it was last seen
+};
+
+struct SharedObjects {
+  std::atomic<uint32_t> xrc_domains;
+  SharedPool<HoldRecord, 1 << 16> holds;
+  SharedPool<XrcTargetEntry, 1 << 13> xrc_targets;
 };
 
 struct QpOwner {
@@ -125,6 +152,8 @@ class Registry final : public device::Membership {
   Tally* claim_tally(ProcessId self);
   void release_tally(Tally& tally);
 
+  [[nodiscard]] SharedObjects& shared_objects() const { return layout_->shared_objects; }
+
   // Makes one more entry usable. False if the pool is at its capacity.
   template <class Pool>
   bool extend(Pool& pool) const {
@@ -160,6 +189,7 @@ class Registry final : public device::Membership {
     std::atomic<uint32_t> qps_backed;
     std::array<AdapterRecord, kMaxLiveAdapters> adapters;
     TrafficRecord traffic;
+    SharedObjects shared_objects;
     std::array<Member, kMaxMembers> members;
     std::array<std::atomic<QpOwner>, kQpNumbers> qps;
   };

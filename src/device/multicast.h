@@ -1,0 +1,29 @@
+#pragma once
+
+#include "device/context.h"
+
+namespace softhca::device {
+
+// The multicast groups that a QP is attached to. The fabric hands it a copy of each datagram sent to one.
+class MulticastGroups {
+ public:
+  // Attaching twice is the same as attaching once.
+  void attach(const Context& context, const ibv_qp& qp, const ibv_gid& gid, uint16_t lid);
+  void detach(const Context& context, const ibv_gid& gid, uint16_t lid);
+  // Throws EBUSY if the QP is attached to any, unless its device is being closed.
+  void check_none(const Context& context);
+
+ private:
+  struct Group {
+    Gid gid;
+    uint16_t lid;
+    std::unique_ptr<Hold> hold;
+  };
+
+  std::vector<Group>::iterator find(const Gid& gid);
+
+  std::mutex mutex_;  // two threads may attach one QP
+  std::vector<Group> groups_;
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,17 @@
+// On-demand paging. Such a region is only a range of addresses, whose pages may come and go, so this process must ask
+// before it touches them. Peers go through the kernel, which reports a fault by itself.
+#pragma once
+
+#include <span>
+
+#include "device/pd.h"
+
+namespace softhca::device {
+
+// False if the bytes are not mapped with that right.
+bool page_in(uintptr_t address, size_t length, bool write);
+
+// ibv_advise_mr.
+void prefetch(ProtectionDomain& domain, uint32_t advice, uint32_t flags, std::span<const ibv_sge> sges);
+
+}  // namespace softhca::device

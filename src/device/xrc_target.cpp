@@ -1,0 +1,91 @@
+#include "device/xrc_target.h"
+
+#include "device/qp_transition.h"
+#include "device/responder.h"
+
+namespace softhca::device {
+
+XrcTarget::XrcTarget(Context& owner, XrcDomain& domain, std::optional<uint32_t> number, void* user_context)
+    : ibv_qp{.context = &owner.context, .qp_context = user_context, .qp_type = IBV_QPT_XRC_RECV},
+      Object(owner),
+      domain_(owner, &domain),
+      charge_(number ? Charge(owner) : Charge(owner, Resource::kQp)),
+      hold_(owner.adapter().open_xrc_target(domain.number(), number)),
+      record_(hold_->record()) {
+  handle = qp_num = hold_->number();
+  state = record_.qp.state;
+  std::copy(record_.events_raised.begin(), record_.events_raised.end(), events_seen_.begin());
+}
+
+void XrcTarget::modify(const ibv_qp_attr& wanted, int mask) {
+  owner().check_health();
+  const std::lock_guard lock(record_.modifying);
+  QpRecord& qp = record_.qp;
+  ibv_qp_attr next{};
+  ibv_qp_state from{};
+  do {
+    from = record_.attributes.qp_state = qp.state;
+    next = apply_transition(owner(), qp_type, record_.attributes, wanted, mask);
+    Envelope envelope{};
+    address_envelope(owner(), envelope, qp_type, next, mask);
+    tell_responder(owner(), qp, envelope, next, mask);
+    if ((mask & IBV_QP_PORT) != 0) record_.port.take_addresses(owner().port(next.port_num));
+  } while (!qp.state.compare_exchange_strong(from, next.qp_state));
+  record_.attributes = next;
+  if ((mask & IBV_QP_STATE) != 0) state = next.qp_state;
+
+  if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) stop_responding();
+  if (next.qp_state == IBV_QPS_RESET) {
+    qp.failing = false;
+    qp.placed = 0;
+    qp.established = false;
+  }
+  // It has no requests to drain.
+  if (from == IBV_QPS_RTS && next.qp_state == IBV_QPS_SQD && next.en_sqd_async_notify != 0) {
+    qp.events |= 1U << IBV_EVENT_SQ_DRAINED;
+    hold_->publish_events();
+  }
+}
+
+void XrcTarget::stop_responding() {
+  await_announcer(record_.responder, owner().process().fabric().members());
+  flush_parked_receive();
+}
+
+void XrcTarget::flush_parked_receive() {
+  const uint32_t srq_num = record_.parked_srq;
+  const uint32_t parked = record_.qp.parked_receive.exchange(0);
+  if (parked == 0) return;
+  owner().process().fabric().create_link()->visit(
+      srq_num, [&](Host& host, QpRecord& srq) { flush_parked(host, srq, parked, qp_num); });
+}
+
+void XrcTarget::query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creation) {
+  owner().check_health();
+  const std::lock_guard lock(record_.modifying);
+  attributes = record_.attributes;
+  attributes.qp_state = attributes.cur_qp_state = record_.qp.state;
+  if (attributes.qp_state != IBV_QPS_RESET) attributes.rq_psn = record_.qp.expected_psn;
+  if ((mask & IBV_QP_STATE) != 0) state = attributes.qp_state;
+  creation = {.qp_context = qp_context, .qp_type = qp_type};
+}
+
+void XrcTarget::on_xrc_event() {
+  if (is_shut_) return;
+  for (size_t event = 0; event < events_seen_.size(); ++event) {
+    for (; events_seen_[event] != record_.events_raised[event]; ++events_seen_[event]) {
+      owner().events().raise(this, {.element = {.qp = this}, .event_type = static_cast<ibv_event_type>(event)});
+    }
+  }
+}
+
+void XrcTarget::shut() {
+  {
+    const auto paused = owner().process().progress().pause();
+    is_shut_ = true;
+  }
+  if (!hold_->leave_unless_last()) stop_responding();
+  retract_events(mutex, cond, events_completed);
+}
+
+}  // namespace softhca::device

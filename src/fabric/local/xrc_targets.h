@@ -1,0 +1,34 @@
+#pragma once
+
+#include "device/responder.h"
+#include "fabric/local/holds.h"
+#include "fabric/local/member_socket.h"
+
+namespace softhca::fabric {
+
+// The fabric's XRC receive QPs, which lie in the registry and have a range of QP numbers to themselves.
+class XrcTargets {
+ public:
+  XrcTargets(const Registry& registry, MemberSocket& socket) : registry_(registry), socket_(socket) {}
+
+  // The holder and the adapter are those of `base`.
+  std::unique_ptr<device::XrcTargetHold> open(Holding base, uint32_t domain, std::optional<uint32_t> qp_num);
+
+  // Has the request's target respond. `srq` is as for device::respond.
+  device::Reply respond(device::Host& host, device::QpRecord* srq, const device::Request& request,
+                        const device::Agent& agent);
+
+  // Null unless some live process has that target open.
+  [[nodiscard]] XrcTargetEntry* find(uint32_t qp_num) const;
+
+ private:
+  class Handle;
+
+  uint32_t create(const Holding& base, uint32_t domain);
+  void publish_events(XrcTargetEntry& entry);
+
+  const Registry& registry_;
+  MemberSocket& socket_;
+};
+
+}  // namespace softhca::fabric

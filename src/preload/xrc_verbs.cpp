@@ -1,0 +1,68 @@
+// XRC's domains and SRQs, and opening a receive QP. qp_verbs.cpp has what it shares with other QPs.
+#include "device/srq.h"
+#include "device/xrc_target.h"
+#include "preload/abi.h"
+
+namespace softhca::preload {
+namespace {
+
+device::XrcDomain& xrc_domain_of(ibv_xrcd* xrcd) { return *static_cast<device::XrcDomain*>(xrcd); }
+
+ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) {
+  return creating([&]() -> ibv_xrcd* {
+    os::require(attributes->comp_mask < IBV_XRCD_INIT_ATTR_RESERVED, EOPNOTSUPP);
+    os::require(attributes->comp_mask == (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS), EINVAL);
+    return &usable(context).create<device::XrcDomain>(attributes->fd, attributes->oflags);
+  });
+}
+
+int close_xrcd(ibv_xrcd* xrcd) { return destroy(xrc_domain_of(xrcd)); }
+
+ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attributes) {
+  constexpr uint32_t kForXrc =
+      IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+  return creating([&]() -> ibv_srq* {
+    const uint32_t mask = attributes->comp_mask;
+    const uint32_t type = (mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 ? device::number_in(attributes->srq_type) : 0;
+    os::require((mask & ~kForXrc) == 0 && type <= IBV_SRQT_XRC, EOPNOTSUPP);
+    os::require((mask & IBV_SRQ_INIT_ATTR_PD) != 0 && attributes->pd != nullptr, EINVAL);
+    const bool xrc = type == IBV_SRQT_XRC;
+    os::require(!xrc || (mask == kForXrc && attributes->xrcd != nullptr && attributes->cq != nullptr), EINVAL);
+    return &usable(context).create<device::SharedReceiveQueue>(
+        *static_cast<device::ProtectionDomain*>(attributes->pd), attributes->srq_context, attributes->attr,
+        xrc ? &xrc_domain_of(attributes->xrcd) : nullptr, xrc ? &device::CompletionQueue::of(attributes->cq) : nullptr);
+  });
+}
+
+int get_srq_num(ibv_srq* srq, uint32_t* number) {
+  const device::XrcEntrance* xrc = static_cast<device::SharedReceiveQueue*>(srq)->xrc();
+  if (xrc == nullptr) return EOPNOTSUPP;
+  *number = xrc->srq_num();
+  return 0;
+}
+
+ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) {
+  constexpr uint32_t kRequired = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+  return creating([&]() -> ibv_qp* {
+    const uint32_t mask = attributes->comp_mask;
+    os::require(mask < IBV_QP_OPEN_ATTR_RESERVED, EOPNOTSUPP);
+    os::require(
+        (mask & kRequired) == kRequired && attributes->xrcd != nullptr && attributes->qp_type == IBV_QPT_XRC_RECV,
+        EINVAL);
+    return &usable(context).create<device::XrcTarget>(
+        xrc_domain_of(attributes->xrcd), attributes->qp_num,
+        (mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? attributes->qp_context : nullptr);
+  });
+}
+
+}  // namespace
+
+void install_xrc_ops(verbs_context& ops) {
+  ops.open_xrcd = open_xrcd;
+  ops.close_xrcd = close_xrcd;
+  ops.create_srq_ex = create_srq_ex;
+  ops.get_srq_num = get_srq_num;
+  ops.open_qp = open_qp;
+}
+
+}  // namespace softhca::preload
