@@ -5,6 +5,9 @@
 
 #include "preload/abi.h"
 #include "preload/runtime.h"
+#include "preload/view/contents.h"
+#include "preload/view/link_rate.h"
+#include "preload/view/unknown_verbs.h"
 
 #undef ibv_query_port
 
@@ -45,14 +48,11 @@ std::optional<ibv_gid_entry> gid_entry(ibv_context* context, uint32_t port, uint
   const std::vector<adapter::GidEntry>& gids = device.gids(port);
   os::require(index < device.profile().ports.gid_tbl_len, EINVAL);
   if (index >= gids.size()) return std::nullopt;
-  return ibv_gid_entry{.gid = gids[index].gid, .gid_index = index, .port_num = port, .gid_type = gids[index].type};
-}
-
-// In units of 100 Mb/s.
-uint64_t port_speed(const ibv_port_attr& port) {
-  constexpr std::array<uint64_t, 8> kLaneSpeeds{25, 50, 100, 100, 140, 250, 500, 1000};
-  constexpr std::array<uint64_t, 5> kLanes{1, 4, 8, 12, 2};
-  return kLaneSpeeds.at(std::countr_zero(port.active_speed)) * kLanes.at(std::countr_zero(port.active_width));
+  return ibv_gid_entry{.gid = gids[index].gid,
+                       .gid_index = index,
+                       .port_num = port,
+                       .gid_type = gids[index].type,
+                       .ndev_ifindex = view::gid_interface_index(device)};
 }
 
 }  // namespace
@@ -69,6 +69,7 @@ void install_device_ops(verbs_context& ops) {
 SOFTHCA_EXPORT ibv_device** ibv_get_device_list(int* count) {
   if (count != nullptr) *count = 0;
   return creating([&] {
+    view::warn_of_unknown_verbs();
     std::deque<device::Device>& all = devices();
     auto** list = new ibv_device*[all.size() + 1]();
     std::transform(all.begin(), all.end(), list, [](ibv_device& device) { return &device; });
@@ -114,7 +115,11 @@ SOFTHCA_EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ib
 }
 
 SOFTHCA_EXPORT int ibv_query_port_speed(ibv_context* context, uint32_t port, uint64_t* speed) {
-  return returning_errno([&] { *speed = port_speed(Context::of(context).device().port_attributes(port)); });
+  return returning_errno([&] {
+    const std::optional<view::LinkRate> rate = view::link_rate(Context::of(context).device().port_attributes(port));
+    if (!rate) os::fail(EINVAL);
+    *speed = rate->speed;
+  });
 }
 
 SOFTHCA_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, ibv_gid* gid) {

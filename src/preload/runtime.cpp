@@ -4,6 +4,7 @@
 
 #include "fabric/local/local_fabric.h"
 #include "os/tools.h"
+#include "preload/view/tree.h"
 
 #ifdef SOFTHCA_PRIVATE_RUNTIME
 namespace __gnu_cxx {
@@ -117,6 +118,12 @@ std::deque<device::Device>& devices() {
   return runtime->devices;
 }
 
+std::string fabric_name() {
+  const std::lock_guard lock(runtime_lock);
+  if (runtime == nullptr) runtime = new Runtime;
+  return runtime->settings.fabric;
+}
+
 device::Context& open_context(device::Device& device) {
   const std::lock_guard lock(runtime_lock);
   std::unique_ptr<device::Process>& process = runtime->process;
@@ -124,6 +131,7 @@ device::Context& open_context(device::Device& device) {
     process =
         std::make_unique<device::Process>(std::make_unique<fabric::LocalFabric>(runtime->settings), runtime->memlock);
     if (first_thread_has_left) process->progress().end_with_the_program();
+    view::remove_unused_trees();
   }
   try {
     return process->open(device);

@@ -9,6 +9,7 @@ namespace softhca::preload {
 
 // As the environment describes them. They never move, since librdmacm compares their addresses.
 std::deque<device::Device>& devices();
+std::string fabric_name();
 
 // The first joins the fabric, and closing the last leaves it.
 device::Context& open_context(device::Device& device);

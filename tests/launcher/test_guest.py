@@ -4,8 +4,6 @@ import re
 
 from launcher import LIBRARY, SOFTHCA, LauncherTest
 
-HOOKS = {"madvise", "mremap"}
-
 # The public exports of libibverbs that take no device and no verbs object. The stock ones may stay.
 TAKE_NO_OBJECT = re.compile(
     r"ibv_(\w+_str|copy_\w+_kern|rate_to_\w+|do(nt)?fork_range|fork_init|is_fork_initialized|get_sysfs_path"
@@ -25,7 +23,12 @@ class Symbols(LauncherTest):
 
     def test_only_verbs_and_hooks_are_exported(self):
         others = {name for name in self.exports(LIBRARY) if not re.match("_?ibv_", name)}
-        self.assertEqual(others, HOOKS)
+        libc = re.search(r"=> (.*/libc\.so\S+)", self.call("ldd", LIBRARY).stdout)[1]
+        in_libc = set(re.findall(r"(?m) (\w+)@", self.call("nm", "--dynamic", "--defined-only", libc).stdout))
+        self.assertEqual(others - in_libc, set())
+        self.assertLessEqual({"madvise", "mremap", "dlopen", "open"}, others)
+        # Nothing runs under a call that takes a descriptor alone.
+        self.assertEqual(others & {"read", "write", "close", "fstat", "ioctl", "poll", "malloc"}, set())
 
     def test_it_needs_only_the_c_library(self):
         needed = set(re.findall(r"NEEDED +(lib[^.]+)", self.call("objdump", "-p", LIBRARY).stdout))

@@ -1,0 +1,245 @@
+#include "preload/view/contents.h"
+
+#include <endian.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "adapter/text.h"
+#include "preload/view/link_rate.h"
+#include "preload/view/numa.h"
+
+namespace softhca::preload::view {
+namespace {
+
+// In every network namespace.
+constexpr uint32_t kLoopbackIndex = 1;
+// A profile's GID and P_Key tables may be far longer, and each entry is a file.
+constexpr uint32_t kMostListedEntries = 1024;
+
+// A directory of the view, to add entries to. A name may have slashes, and directories are added as needed.
+class Folder {
+ public:
+  Folder(Entries& entries, std::string path) : entries_(entries), path_(std::move(path)) {}
+
+  [[nodiscard]] Folder folder(std::string_view name) const { return {entries_, path_of(name)}; }
+
+  void add(std::string_view name, Entry entry) const {
+    std::string path = path_of(name);
+    entries_[path] = std::move(entry);
+    do {
+      path.erase(path.rfind('/'));
+    } while (entries_.try_emplace(path).second && !path.empty());
+  }
+
+  template <class... Values>
+  void file(std::string_view name, fmt::format_string<Values...> format, Values&&... values) const {
+    add(name, {Entry::Kind::kFile, fmt::format(format, std::forward<Values>(values)...) + '\n'});
+  }
+
+  // Relative, as Linux's are, so that it leads to the same place in the view and in the tree.
+  void link(std::string_view name, const Folder& target) const {
+    const std::string path = path_of(name);
+    const std::string& to = target.path_;
+    const size_t same = std::mismatch(path.begin(), path.end(), to.begin(), to.end()).first - path.begin();
+    const size_t shared = to.rfind('/', same - 1) + 1;
+    std::string text;
+    for (const char c : path.substr(shared)) text += c == '/' ? "../" : "";
+    add(name, {Entry::Kind::kLink, text + to.substr(shared)});
+  }
+
+  // Adds a device of a class to this one, and lists it under /sys/class.
+  [[nodiscard]] Folder class_device(std::string_view kind, std::string_view name) const {
+    Folder member = folder(kind).folder(name);
+    const Folder listing = Folder(entries_, "/sys/class").folder(kind);
+    listing.link(name, member);
+    member.link("subsystem", listing);
+    member.link("device", *this);
+    return member;
+  }
+
+ private:
+  [[nodiscard]] std::string path_of(std::string_view name) const { return path_ + '/' + std::string(name); }
+
+  Entries& entries_;
+  std::string path_;
+};
+
+// In hexadecimal, with a colon after every `group` bytes.
+std::string with_colons(const void* bytes, size_t count, size_t group) {
+  std::string text;
+  for (size_t at = 0; at < count; ++at) {
+    text += fmt::format("{}{:02x}", at != 0 && at % group == 0 ? ":" : "", static_cast<const uint8_t*>(bytes)[at]);
+  }
+  return text;
+}
+
+bool is_infiniband(const device::Device& device) {
+  return device.profile().ports.link_layer == adapter::LinkLayer::kInfiniBand;
+}
+
+std::string interface_name(const device::Device& device, uint32_t port) {
+  return fmt::format(SOFTHCA_INTERFACE_PREFIX "{}p{}", device.position(), port);
+}
+
+// Sixteen lanes of the first generation, from the third, that can carry all the ports.
+const char* pci_speed(const device::Device& device) {
+  const uint32_t gigabits =
+      link_rate(device.port_attributes(1)).value_or(LinkRate{}).speed * device.profile().ports.count / 10;
+  if (gigabits <= 126) return "8.0 GT/s PCIe";
+  return gigabits <= 252 ? "16.0 GT/s PCIe" : "32.0 GT/s PCIe";
+}
+
+void describe_pci_function(const Folder& root, const Folder& function, const std::string& address,
+                           const device::Device& device, const NumaNode& node) {
+  root.link("sys/bus/pci/devices/" + address, function);
+  function.link("subsystem", root.folder("sys/bus/pci"));
+  for (const char* name : {"vendor", "subsystem_vendor"}) {
+    function.file(name, "{:#06x}", device.profile().identity.vendor_id & 0xffffU);
+  }
+  function.file("subsystem_device", "0x0000");
+  function.file("revision", "{:#04x}", device.profile().identity.hw_ver & 0xffU);
+  function.file("numa_node", "{}", node.number);
+  function.file("local_cpus", "{}", node.cpu_mask);
+  function.file("local_cpulist", "{}", node.cpu_list);
+  for (const char* name : {"current_link_speed", "max_link_speed"}) function.file(name, "{}", pci_speed(device));
+  for (const char* name : {"current_link_width", "max_link_width"}) function.file(name, "16");
+}
+
+// Each device is alone behind a root port of its own: clients take neighbouring functions for ports of one adapter.
+Folder describe_pci(const Folder& root, const device::Device& device, const NumaNode& node) {
+  const std::string upper_bus = fmt::format(SOFTHCA_PCI_DOMAIN ":{:02x}", device.position() * 2);
+  const std::string lower_bus = fmt::format(SOFTHCA_PCI_DOMAIN ":{:02x}", device.position() * 2 + 1);
+  const Folder host_bridge = root.folder("sys/devices/pci" + upper_bus);
+  const Folder root_port = host_bridge.folder(upper_bus + ":00.0");
+  Folder card = root_port.folder(lower_bus + ":00.0");
+
+  host_bridge.class_device("pci_bus", upper_bus).file("cpuaffinity", "{}", node.cpu_mask);
+  describe_pci_function(root, root_port, upper_bus + ":00.0", device, node);
+  root_port.file("class", "0x060400");
+  root_port.file("device", "0x0000");
+
+  root_port.class_device("pci_bus", lower_bus).file("cpuaffinity", "{}", node.cpu_mask);
+  describe_pci_function(root, card, lower_bus + ":00.0", device, node);
+  card.file("class", "{}", is_infiniband(device) ? "0x020700" : "0x020000");
+  card.file("device", "{:#06x}", device.profile().identity.vendor_part_id & 0xffffU);
+  card.file("uevent", "PCI_SLOT_NAME={}:00.0", lower_bus);
+  return card;
+}
+
+std::string hardware_address(const device::Device& device, uint32_t port) {
+  const std::vector<adapter::GidEntry>& gids = device.gids(port);
+  if (is_infiniband(device)) return "00:00:00:00:" + with_colons(gids.front().gid.raw, sizeof(ibv_gid), 1);
+  if (device.transport_type == IBV_TRANSPORT_IWARP) return with_colons(gids.front().gid.raw, 6, 1);
+  return "02:00:" + with_colons(&gids.back().gid.raw[12], 4, 1);
+}
+
+void describe_interface(const Folder& card, const device::Device& device, uint32_t port) {
+  const Folder interface = card.class_device("net", interface_name(device, port));
+  interface.file("ifindex", "{}", kLoopbackIndex);
+  interface.file("type", "{}", is_infiniband(device) ? 32 : 1);
+  interface.file("address", "{}", hardware_address(device, port));
+  interface.file("dev_port", "{}", port - 1);
+  interface.file("operstate", "up");
+  interface.file("carrier", "1");
+  if (const auto rate = link_rate(device.port_attributes(port))) interface.file("speed", "{}", rate->speed * 100);
+}
+
+void describe_tables(const Folder& folder, const device::Device& device, uint32_t port) {
+  const adapter::Ports& ports = device.profile().ports;
+  const std::vector<adapter::GidEntry>& gids = device.gids(port);
+  for (uint32_t index = 0; index < std::min(ports.gid_tbl_len, kMostListedEntries); ++index) {
+    const std::string name = std::to_string(index);
+    if (index >= gids.size()) {
+      folder.file("gids/" + name, "0000:0000:0000:0000:0000:0000:0000:0000");
+      continue;
+    }
+    folder.file("gids/" + name, "{}", with_colons(gids[index].gid.raw, sizeof(ibv_gid), 2));
+    folder.file("gid_attrs/types/" + name, "{}", gids[index].type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
+    if (!is_infiniband(device)) folder.file("gid_attrs/ndevs/" + name, "{}", interface_name(device, port));
+  }
+  if (is_infiniband(device)) folder.add("gid_attrs/ndevs", {});
+  for (uint32_t index = 0; index < std::min(ports.pkey_tbl_len, kMostListedEntries); ++index) {
+    folder.file("pkeys/" + std::to_string(index), "{:#06x}", device.pkey(port, index));
+  }
+}
+
+void describe_counters(const Folder& counters, const device::Device& device, uint32_t port) {
+  for (const Live value : {Live::kWordsSent, Live::kWordsReceived, Live::kPacketsSent, Live::kPacketsReceived}) {
+    counters.add(kLiveNames.at(static_cast<size_t>(value)),
+                 {Entry::Kind::kFile, "0\n", LiveFile{value, be64toh(device.guid()), port}});
+  }
+  // The link has no physical errors, and no congestion.
+  for (const char* name : {"symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors",
+                           "port_rcv_remote_physical_errors", "port_rcv_switch_relay_errors", "port_xmit_discards",
+                           "port_xmit_constraint_errors", "port_xmit_wait", "port_rcv_constraint_errors",
+                           "local_link_integrity_errors", "excessive_buffer_overrun_errors", "VL15_dropped"}) {
+    counters.file(name, "0");
+  }
+}
+
+void describe_port(const Folder& folder, const device::Device& device, uint32_t port) {
+  const ibv_port_attr attributes = device.port_attributes(port);
+  folder.file("state", "4: ACTIVE");
+  folder.file("phys_state", "5: LinkUp");
+  folder.file("link_layer", "{}", is_infiniband(device) ? "InfiniBand" : "Ethernet");
+  folder.add("lid", {Entry::Kind::kFile, "0x0\n", LiveFile{Live::kLid, be64toh(device.guid()), port}});
+  folder.file("lid_mask_count", "{}", attributes.lmc);
+  folder.file("sm_lid", "{:#x}", attributes.sm_lid);
+  folder.file("sm_sl", "{}", attributes.sm_sl);
+  folder.file("cap_mask", "{:#010x}", attributes.port_cap_flags);
+  if (const auto rate = link_rate(attributes)) {
+    folder.file("rate", "{}{} Gb/sec ({}X {})", rate->speed / 10, rate->speed % 10 != 0 ? ".5" : "", rate->lanes,
+                rate->generation);
+  }
+  describe_tables(folder, device, port);
+  describe_counters(folder.folder("counters"), device, port);
+}
+
+void describe_adapter(const Folder& card, const device::Device& device) {
+  const ibv_device_attr attributes = device.attributes().orig_attr;
+  const Folder folder = card.class_device("infiniband", device.name);
+  folder.file("node_type", "{}", device.node_type == IBV_NODE_RNIC ? "4: RNIC" : "1: CA");
+  folder.file("node_guid", "{}", with_colons(&attributes.node_guid, sizeof(__be64), 2));
+  folder.file("sys_image_guid", "{}", with_colons(&attributes.sys_image_guid, sizeof(__be64), 2));
+  folder.file("node_desc", "softhca {}", device.model().device_name);
+  folder.file("fw_ver", "{}", device.profile().identity.fw_ver.data());
+  folder.file("hca_type", "{}", device.profile().model.data());
+  folder.file("hw_rev", "{:#x}", attributes.hw_ver);
+  for (uint32_t port = 1; port <= attributes.phys_port_cnt; ++port) {
+    describe_port(folder.folder("ports/" + std::to_string(port)), device, port);
+    describe_interface(card, device, port);
+  }
+}
+
+void describe_character_device(const Folder& root, const Folder& card, const device::Device& device) {
+  constexpr uint32_t kFirstMinor = 192;
+  const Folder folder = card.class_device("infiniband_verbs", device.dev_name);
+  folder.file("ibdev", "{}", device.model().device_name);
+  folder.file("abi_version", "1");
+  folder.file("dev", "231:{}", kFirstMinor + device.position());
+  root.folder("dev/infiniband").add(device.dev_name, {Entry::Kind::kVerbsNode, "/dev/null"});
+}
+
+}  // namespace
+
+Contents describe(const std::deque<device::Device>& devices) {
+  Contents contents;
+  const Folder root(contents.entries, "");
+  const std::vector<NumaNode> nodes = numa_nodes();
+  for (const device::Device& device : devices) {
+    const Folder card = describe_pci(root, device, nodes[device.position() % nodes.size()]);
+    describe_adapter(card, device);
+    describe_character_device(root, card, device);
+  }
+  root.file("sys/class/infiniband_verbs/abi_version", "6");
+  root.add("dev/infiniband/rdma_cm", {Entry::Kind::kCmNode, "/dev/null"});
+  for (const auto& [path, entry] : contents.entries) {
+    contents.hash = adapter::hash_text(entry.text, adapter::hash_text(path, contents.hash));
+  }
+  return contents;
+}
+
+uint32_t gid_interface_index(const device::Device& device) { return is_infiniband(device) ? 0 : kLoopbackIndex; }
+
+}  // namespace softhca::preload::view

@@ -1,0 +1,74 @@
+// dlopen searches its caller's RUNPATH, and finds its caller by the return address. So the hook has to leave that
+// address in place and jump, which only assembly can promise.
+#include <string_view>
+
+#include "preload/view/facade.h"
+#include "preload/view/next.h"
+
+namespace softhca::preload::view {
+namespace {
+
+void* open_facade_for_caller(const char* name, int flags) {
+  return open_facade(name, flags, __builtin_return_address(0), next<Dlopen>("dlopen"));
+}
+
+}  // namespace
+
+// Where the hook jumps to.
+extern "C" [[gnu::used]] Dlopen* softhca_choose_dlopen(const char* name) {
+  constexpr std::string_view kStock = "libibverbs.so";
+  const std::string_view path = name == nullptr ? "" : name;
+  return path.substr(path.rfind('/') + 1).starts_with(kStock) ? open_facade_for_caller : next<Dlopen>("dlopen");
+}
+
+#if defined(__x86_64__)
+asm(R"(
+    .pushsection .text.dlopen, "ax", @progbits
+    .globl dlopen
+    .type dlopen, @function
+dlopen:
+    .cfi_startproc
+    endbr64
+    sub $24, %rsp
+    .cfi_adjust_cfa_offset 24
+    mov %rdi, (%rsp)
+    mov %rsi, 8(%rsp)
+    call softhca_choose_dlopen
+    mov (%rsp), %rdi
+    mov 8(%rsp), %rsi
+    add $24, %rsp
+    .cfi_adjust_cfa_offset -24
+    jmp *%rax
+    .cfi_endproc
+    .size dlopen, . - dlopen
+    .popsection
+)");
+#elif defined(__aarch64__)
+asm(R"(
+    .pushsection .text.dlopen, "ax", %progbits
+    .p2align 2
+    .globl dlopen
+    .type dlopen, %function
+dlopen:
+    .cfi_startproc
+    hint 34  // bti c
+    stp x29, x30, [sp, -32]!
+    .cfi_adjust_cfa_offset 32
+    .cfi_rel_offset x30, 8
+    stp x0, x1, [sp, 16]
+    bl softhca_choose_dlopen
+    mov x16, x0
+    ldp x0, x1, [sp, 16]
+    ldp x29, x30, [sp], 32
+    .cfi_adjust_cfa_offset -32
+    .cfi_restore x30
+    br x16
+    .cfi_endproc
+    .size dlopen, . - dlopen
+    .popsection
+)");
+#else
+#error "The dlopen hook is written for x86-64 and AArch64"
+#endif
+
+}  // namespace softhca::preload::view

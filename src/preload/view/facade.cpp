@@ -1,0 +1,88 @@
+#include "preload/view/facade.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <link.h>
+
+#include <cstring>
+
+#include "preload/abi.h"
+#include "preload/view/paths.h"
+#include "preload/view/unknown_verbs.h"
+
+namespace softhca::preload::view {
+namespace {
+
+link_map* object_at(const void* address) {
+  Dl_info info{};
+  void* object = nullptr;
+  return dladdr1(address, &info, &object, RTLD_DL_LINKMAP) != 0 ? static_cast<link_map*>(object) : nullptr;
+}
+
+link_map* own_object() { return object_at(reinterpret_cast<const void*>(&own_object)); }
+
+std::vector<std::string> search_path(link_map* object) {
+  Dl_serinfo size{};
+  if (object == nullptr || dlinfo(object, RTLD_DI_SERINFOSIZE, &size) != 0) return {};
+  std::vector<Dl_serinfo> room(size.dls_size / sizeof size + 1, size);
+  if (dlinfo(object, RTLD_DI_SERINFO, room.data()) != 0) return {};
+  std::vector<std::string> directories;
+  const Dl_serpath* entries = room.front().dls_serpath;
+  for (unsigned index = 0; index < size.dls_cnt; ++index) directories.emplace_back(entries[index].dls_name);
+  return directories;
+}
+
+// What to ask for so as to get what the caller would: a program may bring its own rdma-core, by RPATH or RUNPATH.
+std::string as_caller_finds(std::string name, const void* caller) {
+  link_map* object = object_at(caller);
+  for (const std::string_view origin : {"$ORIGIN/", "${ORIGIN}/"}) {
+    PathBuffer directory{};
+    if (!name.starts_with(origin) || object == nullptr) continue;
+    // The loader works out the program's own origin only when it needs it.
+    const bool known = *object->l_name != '\0' ? dlinfo(object, RTLD_DI_ORIGIN, directory.data()) == 0
+                                               : readlink("/proc/self/exe", directory.data(), PATH_MAX - 1) > 0;
+    if (known && *object->l_name == '\0') *std::strrchr(directory.data(), '/') = '\0';
+    if (known) name.replace(0, origin.size() - 1, directory.data());
+  }
+  if (name.find('/') != std::string::npos) return name;
+
+  // The directories at the end of both lists are left to the loader, which puts its cache before the system's.
+  std::vector<std::string> theirs = search_path(object);
+  for (std::vector<std::string> ours = search_path(own_object());
+       !ours.empty() && !theirs.empty() && ours.back() == theirs.back(); ours.pop_back()) {
+    theirs.pop_back();
+  }
+  for (const std::string& directory : theirs) {
+    std::string path = fmt::format("{}/{}", directory, name);
+    if (access(path.c_str(), R_OK) == 0) return path;
+  }
+  return name;
+}
+
+std::string facade_path() {
+  const std::string_view library = own_object()->l_name;
+  return fmt::format("{}{}", library.substr(0, library.rfind('/') + 1), SOFTHCA_FACADE);
+}
+
+}  // namespace
+
+void* open_facade(const char* name, int flags, const void* caller, Dlopen* next_dlopen) noexcept {
+  return creating([&]() -> void* {
+    const std::string path = as_caller_finds(name, caller);
+    const std::string facade = facade_path();
+    // The stock functions that remain call verbs, and must get ours.
+    flags &= ~RTLD_DEEPBIND;
+    // As in the loader, a library that is loaded under this name comes before any search.
+    void* stock = next_dlopen(name, flags | RTLD_NOLOAD);
+    if (stock == nullptr) stock = next_dlopen(path.c_str(), flags);
+    if (stock == nullptr) return nullptr;
+    warn_of_unknown_verbs();
+    // Its need for the stock soname is met by what is now loaded.
+    void* handle = next_dlopen(facade.c_str(), flags & ~RTLD_NOLOAD);
+    // Not after a failure, since it would clear what dlerror has to say.
+    if (handle != nullptr) dlclose(stock);
+    return handle;
+  });
+}
+
+}  // namespace softhca::preload::view

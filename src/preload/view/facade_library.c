@@ -1,0 +1,2 @@
+// The facade has no code. See facade.h.
+typedef int softhca_facade;

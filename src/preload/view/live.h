@@ -1,0 +1,20 @@
+// The files that tell what only an open adapter knows.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "preload/view/paths.h"
+
+namespace softhca::preload::view {
+
+struct LiveFile {
+  Live value;
+  uint64_t node_guid;
+  uint32_t port;
+};
+
+// Zero while no process has the adapter open.
+std::string live_text(const LiveFile& file);
+
+}  // namespace softhca::preload::view

@@ -1,0 +1,47 @@
+// The functions behind our hooks: libc's, or those of whoever else hooks them.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <string_view>
+
+namespace softhca::preload::view {
+
+// clang-format off
+inline constexpr std::array kNextNames{
+    "open", "open64", "openat", "openat64", "__open_2", "__open64_2", "__openat_2", "__openat64_2",
+    "fopen", "fopen64", "freopen", "freopen64", "opendir", "scandir", "scandir64", "chdir", "getcwd", "__getcwd_chk",
+    "stat", "stat64", "lstat", "lstat64", "fstatat", "fstatat64", "statx", "statfs", "statfs64", "statvfs", "statvfs64",
+    "access", "eaccess", "euidaccess", "faccessat", "getxattr", "lgetxattr", "listxattr", "llistxattr",
+    "readlink", "readlinkat", "__readlink_chk", "__readlinkat_chk", "realpath", "__realpath_chk",
+    "canonicalize_file_name", "dlopen"};
+// clang-format on
+
+inline std::array<std::atomic<void*>, kNextNames.size()> next_functions;
+
+// A name in the table, looked up by the compiler.
+struct NextName {
+  consteval NextName(const char* name) {  // NOLINT(google-explicit-constructor)
+    while (std::string_view(kNextNames.at(index)) != name) ++index;
+  }
+  size_t index = 0;
+};
+
+void* find_next(size_t index);
+
+template <class Function>
+Function* next(NextName name) {
+  void* function = next_functions[name.index].load(std::memory_order_relaxed);
+  // Only in another library's constructor, which may run before ours.
+  if (function == nullptr) [[unlikely]]
+    function = find_next(name.index);
+  return reinterpret_cast<Function*>(function);
+}
+
+}  // namespace softhca::preload::view
+
+// Declares the hook for a libc function, and opens its definition. Its name in C++ is not libc's, so that it takes on
+// neither the headers' promise that a path is not null nor their inline wrappers.
+#define SOFTHCA_HOOK(Result, name, ...)                                      \
+  [[gnu::visibility("default")]] Result hook_##name(__VA_ARGS__) asm(#name); \
+  Result hook_##name(__VA_ARGS__)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace softhca::preload::view {
+
+struct NumaNode {
+  int number;  // -1 on a machine that shows no nodes
+  std::string cpu_mask;
+  std::string cpu_list;
+};
+
+// This machine's nodes that have processors, in order. There is at least one.
+std::vector<NumaNode> numa_nodes();
+
+}  // namespace softhca::preload::view

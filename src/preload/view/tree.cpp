@@ -1,0 +1,157 @@
+#include "preload/view/tree.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <ftw.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <atomic>
+#include <cstdio>
+#include <memory>
+
+#include "fabric/local/directory.h"
+#include "os/error.h"
+#include "os/file.h"
+
+namespace softhca::preload::view {
+namespace {
+
+// Has a shared lock on the tree, unless the program has closed it and reused the number.
+std::atomic<int> tree_holder{-1};
+
+std::string tree_path(const Contents& contents) {
+  return fmt::format("{}/" SOFTHCA_TREE_PREFIX "{:016x}", fabric::runtime_directory(), contents.hash);
+}
+
+bool is_named(int directory, const std::string& path) {
+  struct stat opened {};
+  struct stat named {};
+  return fstat(directory, &opened) == 0 && lstat(path.c_str(), &named) == 0 && opened.st_dev == named.st_dev &&
+         opened.st_ino == named.st_ino;
+}
+
+os::Fd open_tree(const std::string& tree) {
+  return os::Fd(open(tree.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+}
+
+// The lock keeps the tree from being removed. A removal may come between the open and the lock, hence the loop.
+os::Fd create_and_lock(const std::string& tree) {
+  for (;;) {
+    if (mkdir(tree.c_str(), S_IRWXU) != 0 && errno != EEXIST) os::fail_setup("cannot create " + tree);
+    os::Fd directory = open_tree(tree);
+    if (directory && flock(directory.get(), LOCK_SH) == 0) {
+      if (is_named(directory.get(), tree)) return directory;
+    } else if (errno != ENOENT && errno != EINTR) {
+      os::fail_setup("cannot open " + tree);
+    }
+  }
+}
+
+void remove_if_unused(const std::string& tree) {
+  const os::Fd directory = open_tree(tree);
+  if (!directory || flock(directory.get(), LOCK_EX | LOCK_NB) != 0) return;
+  const auto remove_one = [](const char* path, const struct stat*, int, FTW*) { return std::remove(path); };
+  constexpr int kMostOpen = 4;
+  struct stat status {};
+  const bool spared = fstat(directory.get(), &status) != 0 || status.st_mtime > time(nullptr) + 1;
+  // Another process may have removed it before we had the lock, and a third made it anew.
+  if (!spared && is_named(directory.get(), tree)) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): only with FTW_CHDIR
+    nftw(tree.c_str(), remove_one, kMostOpen, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+  }
+  // Closing would not unlock while a child that was forked meanwhile has the descriptor.
+  flock(directory.get(), LOCK_UN);
+}
+
+bool create_file(int tree, const char* name, const std::string& text) {
+  if (!os::may_write_up_to(text.size())) {
+    errno = EFBIG;
+    return false;
+  }
+  // Not through our own hook, which would take a counter's name for the live file.
+  const os::Fd file(static_cast<int>(
+      syscall(SYS_openat, tree, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IRGRP | S_IROTH)));
+  return file && write(file.get(), text.data(), text.size()) == static_cast<ssize_t>(text.size());
+}
+
+// Adds what is missing, so it also mends what a killed process or a cleaner of /tmp has left.
+void fill(int tree, const std::string& where, const Entries& entries) {
+  // Most of a long table is empty entries, and a further name for a file is far cheaper than a file.
+  constexpr std::string_view kZeroes = "0x:\n";
+  constexpr size_t kShortestEmptyEntry = 7;
+  std::map<std::string_view, const char*> empty_entries;
+
+  for (const auto& [path, entry] : entries) {
+    if (path.empty()) continue;
+    const char* name = path.c_str() + 1;
+    struct stat status {};
+    if (fstatat(tree, name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
+      if (entry.kind == Entry::Kind::kDirectory || status.st_size == static_cast<off_t>(entry.text.size())) continue;
+      unlinkat(tree, name, 0);
+    }
+    bool made = false;
+    if (entry.kind == Entry::Kind::kDirectory) {
+      made = mkdirat(tree, name, ACCESSPERMS & ~(S_IWGRP | S_IWOTH)) == 0;
+    } else if (entry.kind != Entry::Kind::kFile) {
+      made = symlinkat(entry.text.c_str(), tree, name) == 0;
+    } else if (const auto twin = empty_entries.find(entry.text);
+               twin != empty_entries.end() && linkat(tree, twin->second, tree, name, 0) == 0) {
+      made = true;
+    } else {
+      made = create_file(tree, name, entry.text);
+      if (entry.text.size() >= kShortestEmptyEntry && entry.text.find_first_not_of(kZeroes) == std::string::npos) {
+        empty_entries[entry.text] = name;
+      }
+    }
+    if (!made) os::fail_setup("cannot create " + where + path);
+  }
+}
+
+}  // namespace
+
+std::string hold_tree(const Contents& contents) {
+  // Clear of the low numbers, which shells hand out by name.
+  constexpr int kFirstDescriptor = 100;
+  std::string tree = tree_path(contents);
+  if (is_named(tree_holder, tree)) return tree;
+
+  // Keeps others from seeing a tree half made. Any fabric's name will do.
+  const fabric::Directory::Gate gate{fabric::Directory("default")};
+  if (is_named(tree_holder, tree)) return tree;
+  const os::Fd directory = create_and_lock(tree);
+  remove_unused_trees();
+  fill(directory.get(), tree, contents.entries);
+  const int high = fcntl(directory.get(), F_DUPFD_CLOEXEC, kFirstDescriptor);
+  tree_holder = high >= 0 ? high : os::checked(fcntl(directory.get(), F_DUPFD_CLOEXEC, 0));
+  return tree;
+}
+
+void release_tree(const Contents& contents) {
+  const int holder = tree_holder.exchange(-1);
+  if (holder < 0) return;
+  const std::string tree = tree_path(contents);
+  // Closed, not unlocked: a forked child shares the lock with its parent.
+  if (is_named(holder, tree)) close(holder);
+  remove_if_unused(tree);
+}
+
+void remove_unused_trees() {
+  const std::string root = fabric::runtime_directory();
+  const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(root.c_str()), closedir);
+  if (!directory) return;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is ours alone
+  while (const dirent* entry = readdir(directory.get())) {
+    if (std::string_view(entry->d_name).starts_with(SOFTHCA_TREE_PREFIX)) remove_if_unused(root + '/' + entry->d_name);
+  }
+}
+
+void spare_tree(const std::string& tree) {
+  constexpr time_t kMinute = 60;
+  const std::array<timespec, 2> times{{{.tv_nsec = UTIME_OMIT}, {.tv_sec = time(nullptr) + kMinute}}};
+  utimensat(AT_FDCWD, tree.c_str(), times.data(), 0);
+}
+
+}  // namespace softhca::preload::view
