@@ -1,7 +1,11 @@
-// GUIDs and GIDs. They are derived, not assigned, so that every process computes the same ones.
+// GUIDs, addresses and GIDs. All but the addresses that a user gives are derived, so that every process computes the
+// same ones.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +21,36 @@ uint64_t port_guid(std::string_view node, const ResolvedAdapter& adapter, uint32
 // this machine. Only 24 bits tell ports apart.
 uint32_t port_ipv4(std::string_view node, const ResolvedAdapter& adapter, uint32_t port);
 
+// An IPv6 address, or an IPv4 one mapped into IPv6 as it is in a GID.
+struct IpAddress {
+  std::array<uint8_t, 16> bytes{};
+
+  // In host byte order.
+  static IpAddress from_ipv4(uint32_t address);
+  [[nodiscard]] uint32_t ipv4() const;
+
+  [[nodiscard]] bool is_ipv4() const;
+  [[nodiscard]] bool is_wildcard() const;
+  [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] bool is_multicast() const;
+  [[nodiscard]] std::string text() const;
+  bool operator==(const IpAddress&) const = default;
+};
+
+// The addresses in SOFTHCA_ADDRESS, which commas separate. Throws InputError.
+std::vector<IpAddress> parse_addresses(std::string_view text);
+
+// What one adapter was given, by port from the first.
+using GivenAddresses = std::vector<std::vector<IpAddress>>;
+
+// Deals each family's addresses round the ports of all adapters. Throws InputError if a GID table has no room.
+std::vector<GivenAddresses> deal_addresses(std::span<const IpAddress> addresses,
+                                           std::span<const ResolvedAdapter> adapters);
+
+// Those that the port was given, IPv4 first. A port that was given no IPv4 address has port_ipv4().
+std::vector<IpAddress> port_addresses(std::string_view node, const ResolvedAdapter& adapter, uint32_t port,
+                                      std::span<const IpAddress> given);
+
 struct GidEntry {
   ibv_gid gid{};
   ibv_gid_type type = IBV_GID_TYPE_IB;
@@ -24,9 +58,11 @@ struct GidEntry {
 
 inline constexpr uint32_t kMaxPopulatedGids = 8;
 
+// Without given addresses.
 uint32_t populated_gids(const Ports& ports);
 
 // The populated entries, from index 0. The rest of gid_tbl_len are empty.
-std::vector<GidEntry> gid_table(std::string_view node, const ResolvedAdapter& adapter, uint32_t port);
+std::vector<GidEntry> gid_table(std::string_view node, const ResolvedAdapter& adapter, uint32_t port,
+                                std::span<const IpAddress> given = {});
 
 }  // namespace softhca::adapter

@@ -50,6 +50,11 @@ void add_settings(CLI::App& command, Settings& settings) {
       ->excludes("--fabric");
   command.add_option("--node", settings.node, "The simulated host, which has adapters and addresses of its own")
       ->type_name("NAME");
+  command
+      .add_option("--address", settings.addresses,
+                  "An IP address for the node, which need not exist on this machine; repeat it for several")
+      ->type_name("IP")
+      ->allow_extra_args(false);
   command.add_option("--adopt", settings.adopt, "When registered pages may be remapped for direct access by peers")
       ->type_name("auto|always|never");
   add_adapter_options(command, settings.adapters);
@@ -71,6 +76,7 @@ Examples:
   softhca run -- ibv_devinfo -v
   softhca run --node a -- ib_send_lat
   softhca run --node b -- ib_send_lat localhost
+  softhca run --node a --address 10.0.0.1 -- rping -s -a 10.0.0.1
   softhca run --isolated -- ./test_client_and_server
   softhca run --adapter mlx5 --count 8 --memlock 64M -- ./trainer
   softhca run -- gdb --args ./server --port 7000)");

@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "adapter/identity.h"
+#include "adapter/text.h"
 #include "cli/library.h"
 #include "fabric/local/directory.h"
 #include "os/error.h"
@@ -33,6 +35,21 @@ std::string asan_options() {
   return fmt::format("{}{}{}", options, options.empty() ? "" : ":", kOption);
 }
 
+// An address stays with its node, so a run that names another node does not inherit it.
+std::string addresses_variable(const Settings& settings, const Variable& node, const Variable& adapters) {
+  const bool inherits = settings.addresses.empty() && node.value == inherited("SOFTHCA_NODE", node.value.c_str());
+  std::string words = inherits ? inherited("SOFTHCA_ADDRESS") : "";
+  for (const std::string& word : settings.addresses) {
+    if (adapter::trimmed(word).empty()) throw std::runtime_error("--address needs an address, such as 10.0.0.1");
+    words += (words.empty() ? "" : ",") + word;
+  }
+  const std::vector<adapter::IpAddress> addresses = adapter::parse_addresses(words);
+  if (!addresses.empty()) adapter::deal_addresses(addresses, adapter::decode_adapters(adapters.value));
+  std::string value;
+  for (const adapter::IpAddress& address : addresses) value += (value.empty() ? "" : ",") + address.text();
+  return value;
+}
+
 }  // namespace
 
 std::string inherited(const char* name, const char* otherwise) {
@@ -50,6 +67,7 @@ std::vector<Variable> variables_for(const Settings& settings) {
   }
   const Variable adapters{"SOFTHCA_ADAPTERS", adapters_variable(settings.adapters)};
   const Variable memlock{"SOFTHCA_MEMLOCK", memlock_variable(settings.adapters)};
+  const Variable addresses{"SOFTHCA_ADDRESS", addresses_variable(settings, node, adapters)};
   fabric::check_name("node", node.value);
   // Checks the name and the directories, so that it is not left to a program to explain why it has no device.
   const fabric::Directory directory(fabric.value);
@@ -63,6 +81,7 @@ std::vector<Variable> variables_for(const Settings& settings) {
   };
   if (!adapters.value.empty()) variables.push_back(adapters);
   if (!memlock.value.empty()) variables.push_back(memlock);
+  if (!addresses.value.empty() || !inherited("SOFTHCA_ADDRESS").empty()) variables.push_back(addresses);
   return variables;
 }
 

@@ -13,6 +13,7 @@ struct Settings {
   std::optional<std::string> fabric;
   bool isolated = false;
   std::optional<std::string> node;
+  std::vector<std::string> addresses;
   std::optional<std::string> adopt;
   AdapterOptions adapters;
 };
