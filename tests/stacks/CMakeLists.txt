@@ -1,0 +1,15 @@
+# These take too long to repeat under the sanitizers.
+if(SOFTHCA_SANITIZE)
+  return()
+endif()
+
+find_package(MPI REQUIRED COMPONENTS C)
+add_executable(mpi_check mpi_check.c)
+target_compile_options(mpi_check PRIVATE -O2)
+target_link_libraries(mpi_check PRIVATE MPI::MPI_C)
+
+add_python_test(stacks.examples test_stacks.Examples)
+add_python_test(stacks.benchmarks test_stacks.Benchmarks)
+add_python_test(stacks.libraries test_stacks.Libraries test_stacks.Proof)
+add_python_test(stacks.mpi test_stacks.OpenMpi)
+add_python_test(stacks.pyverbs test_pyverbs)
