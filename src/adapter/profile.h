@@ -5,12 +5,19 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 #include <type_traits>
 
 namespace softhca::adapter {
 
 // Always ends in a NUL, so data() is a C string.
 using Text = std::array<char, 64>;
+
+inline Text fixed_text(std::string_view text) {
+  Text copy{};
+  text.copy(copy.data(), copy.size() - 1);
+  return copy;
+}
 
 // A set of small enumerators: bit n stands for the enumerator of value n.
 struct EnumSet {

@@ -1,6 +1,7 @@
 #include "cli/status.h"
 
 #include <fmt/format.h>
+#include <rdma/rdma_cma.h>
 
 #include <fstream>
 #include <thread>
@@ -103,10 +104,30 @@ void print_queues(const Census& census, const fabric::ProcessFacts& process) {
   if (queues.size() > 1) print_columns(queues);
 }
 
+std::string space_name(uint16_t space) {
+  switch (space) {
+    case RDMA_PS_TCP: return "tcp";
+    case RDMA_PS_UDP: return "udp";
+    case RDMA_PS_IB: return "ib";
+    default: return "ipoib";
+  }
+}
+
+void print_listeners(const Census& census) {
+  Rows rows{{"  node", "space", "address", "port", "process"}};
+  for (const fabric::ListenerFacts& one : census.listeners) {
+    rows.push_back(
+        {"  " + one.node, space_name(one.space), one.address, fmt::to_string(one.port), fmt::to_string(one.pid)});
+  }
+  fmt::print("\nListeners\n");
+  print_columns(rows);
+}
+
 void print_census(const std::string& name, const Census& census) {
   const size_t count = census.processes.size();
   fmt::print("Fabric {}: {} {}\n", name, count, count == 1 ? "process" : "processes");
   for (const fabric::AdapterFacts& adapter : census.adapters) print_adapter(adapter);
+  if (!census.listeners.empty()) print_listeners(census);
   for (const fabric::ProcessFacts& process : census.processes) {
     const Command command = command_of(process.pid);
     std::vector<std::string> devices;
@@ -191,6 +212,13 @@ void print_census_json(const std::string& name, const Census& census) {
   });
   set_each(json, "/processes", census.processes,
            [&](const std::string& path, const auto& process) { set_process(json, path, census, process); });
+  set_each(json, "/listeners", census.listeners, [&](const std::string& path, const fabric::ListenerFacts& one) {
+    json.set(path + "/node", one.node);
+    json.set(path + "/space", space_name(one.space));
+    json.set(path + "/address", one.address);
+    json.set(path + "/port", uint64_t{one.port});
+    json.set(path + "/pid", static_cast<uint64_t>(one.pid));
+  });
   json.print();
 }
 

@@ -34,7 +34,8 @@ void set_text(char (&field)[Size], std::string_view text) {  // NOLINT(modernize
 
 }  // namespace
 
-Device::Device(adapter::ResolvedAdapter model, uint32_t position, std::string_view node)
+Device::Device(adapter::ResolvedAdapter model, uint32_t position, std::string_view node,
+               const adapter::GivenAddresses& given)
     : DeviceAbi{}, model_(std::move(model)), position_(position), guid_(htobe64(adapter::node_guid(node, model_))) {
   const bool iwarp = profile().identity.transport == adapter::Transport::kIwarp;
   node_type = iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
@@ -45,8 +46,10 @@ Device::Device(adapter::ResolvedAdapter model, uint32_t position, std::string_vi
   set_text(dev_path, "/sys/class/infiniband_verbs/" + character_device);
   set_text(ibdev_path, "/sys/class/infiniband/" + model_.device_name);
   os::require(profile().ports.count <= kMaxPorts, EINVAL);
-  for (uint32_t port = 1; port <= profile().ports.count; ++port)
-    gids_.push_back(adapter::gid_table(node, model_, port));
+  for (uint32_t port = 1; port <= profile().ports.count; ++port) {
+    gids_.push_back(adapter::gid_table(node, model_, port, given.at(port - 1)));
+    addresses_.push_back(adapter::port_addresses(node, model_, port, given.at(port - 1)));
+  }
 }
 
 ibv_device_attr_ex Device::attributes() const {

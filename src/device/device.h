@@ -16,7 +16,8 @@ struct DeviceAbi : ibv_device {
 // An entry of the device list: an adapter's identity and limits, which are known without joining a fabric.
 class Device : public DeviceAbi {
  public:
-  Device(adapter::ResolvedAdapter model, uint32_t position, std::string_view node);
+  Device(adapter::ResolvedAdapter model, uint32_t position, std::string_view node,
+         const adapter::GivenAddresses& given);
 
   [[nodiscard]] const adapter::ResolvedAdapter& model() const { return model_; }
   [[nodiscard]] const adapter::Profile& profile() const { return model_.profile; }
@@ -30,6 +31,9 @@ class Device : public DeviceAbi {
 
   // The populated entries. Throws EINVAL, as do the others, for a port that does not exist.
   [[nodiscard]] const std::vector<adapter::GidEntry>& gids(uint32_t port) const;
+  [[nodiscard]] const std::vector<adapter::IpAddress>& addresses(uint32_t port) const {
+    return addresses_.at(port - 1);
+  }
   [[nodiscard]] Framing framing(const adapter::GidEntry& entry) const;
   void check_port(uint32_t port) const;
 
@@ -38,6 +42,7 @@ class Device : public DeviceAbi {
   uint32_t position_;
   __be64 guid_;
   std::vector<std::vector<adapter::GidEntry>> gids_;
+  std::vector<std::vector<adapter::IpAddress>> addresses_;
 };
 
 }  // namespace softhca::device

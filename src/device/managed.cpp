@@ -16,6 +16,12 @@ void ManagedQps::terminate(uint32_t qp_num) {
   if (const auto found = qps_.find(qp_num); found != qps_.end()) found->second->fail();
 }
 
+bool ManagedQps::can_connect(uint32_t qp_num) {
+  const std::lock_guard lock(mutex_);
+  const auto found = qps_.find(qp_num);
+  return found != qps_.end() && found->second->state() <= IBV_QPS_INIT;
+}
+
 bool ManagedQps::is_connected(uint32_t qp_num) {
   const std::lock_guard lock(mutex_);
   const auto found = qps_.find(qp_num);

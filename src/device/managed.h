@@ -26,6 +26,7 @@ class ManagedQps {
   void connect(uint32_t qp_num, const ManagedConnection& connection);
   // Moves it to ERR, if it exists and is connected.
   void terminate(uint32_t qp_num);
+  [[nodiscard]] bool can_connect(uint32_t qp_num);
   [[nodiscard]] bool is_connected(uint32_t qp_num);
 
   void add(QueuePair& qp);

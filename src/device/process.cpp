@@ -27,6 +27,7 @@ Process::Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock
       progress_(*fabric_,
                 [this] {
                   for (const auto& context : contexts_) context->notice_changes();
+                  if (after_sleep_ != nullptr) after_sleep_->attend();
                 }),
       id_(host_.id()) {}
 

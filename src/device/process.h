@@ -37,10 +37,14 @@ class Process {
   RecordTable<CqDirectory>& cqs() { return cqs_; }
   RecordTable<ReceiveQueueDirectory>& receive_queues() { return receive_queues_; }
 
-  // The caller serialises these three. A context is closed once it has no objects.
+  // The caller serialises these four. A context is closed once it has no objects.
+  std::shared_ptr<Adapter> open_adapter(const Device& device);
   Context& open(Device& device);
   void close(Context& context);
   [[nodiscard]] bool has_contexts() const { return !contexts_.empty(); }
+
+  // That task is attended each time the progress thread has slept. Null for none. With progress paused.
+  void attend_after_sleep(Task* task) { after_sleep_ = task; }
 
   [[nodiscard]] Announcement announce() const { return {host_.header(), id_}; }
   void await_announcers(Subject subject) const;
@@ -56,8 +60,6 @@ class Process {
   [[nodiscard]] bool is_abandoned() const { return abandoned_; }
 
  private:
-  std::shared_ptr<Adapter> open_adapter(const Device& device);
-
   std::unique_ptr<Fabric> fabric_;
   Host& host_;
   bool abandoned_ = false;
@@ -69,6 +71,7 @@ class Process {
   ManagedQps managed_qps_;
   std::map<uint32_t, std::weak_ptr<Adapter>> adapters_;
   std::vector<std::unique_ptr<Context>> contexts_;  // changed with progress paused
+  Task* after_sleep_ = nullptr;
   std::atomic<uint32_t> domains_{0};
   adapter::MemlockSetting memlock_;
   std::atomic<uint64_t> locked_pages_{0};

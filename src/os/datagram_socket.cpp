@@ -19,7 +19,9 @@ struct alignas(cmsghdr) Control {
   std::array<char, CMSG_SPACE(sizeof(int) * DatagramSocket::kMaxFds)> bytes{};
 };
 
-sockaddr_un address_at(const std::string& path) {
+}  // namespace
+
+sockaddr_un unix_address(const std::string& path) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.size() >= sizeof address.sun_path) {
     throw SetupError(ENAMETOOLONG, path + " is too long for a socket; set SOFTHCA_RUNTIME_DIR to a shorter path");
@@ -28,14 +30,12 @@ sockaddr_un address_at(const std::string& path) {
   return address;
 }
 
-}  // namespace
-
 DatagramSocket::DatagramSocket()
     : socket_(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))),
       interruption_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {}
 
 void DatagramSocket::bind(const std::string& path) {
-  const sockaddr_un address = address_at(path);
+  const sockaddr_un address = unix_address(path);
   unlink(path.c_str());
   if (::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
     fail_setup("cannot create the socket " + path);
@@ -44,7 +44,7 @@ void DatagramSocket::bind(const std::string& path) {
 
 bool DatagramSocket::send(const std::string& path, std::span<const std::byte> message, std::span<const int> fds) {
   const CancellationBlock uncancellable;
-  sockaddr_un address = address_at(path);
+  sockaddr_un address = unix_address(path);
   iovec data{const_cast<std::byte*>(message.data()), message.size()};
   msghdr header{.msg_name = &address, .msg_namelen = sizeof address, .msg_iov = &data, .msg_iovlen = 1};
   Control control;
@@ -76,11 +76,11 @@ bool DatagramSocket::receive(std::span<std::byte> message, Fds& fds) {
   }
 }
 
-void DatagramSocket::wait(Instant deadline) {
+void DatagramSocket::wait(Instant deadline, int other) {
   using namespace std::chrono_literals;
   const Duration left = std::max(deadline - Clock::now(), Duration::zero());
   const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s) / 1ns};
-  std::array<pollfd, 2> watched{{{socket_.get(), POLLIN}, {interruption_.get(), POLLIN}}};
+  std::array<pollfd, 3> watched{{{socket_.get(), POLLIN}, {interruption_.get(), POLLIN}, {other, POLLIN}}};
   ppoll(watched.data(), watched.size(), deadline == kNever ? nullptr : &timeout, nullptr);
   eventfd_t count = 0;
   if ((watched[1].revents & POLLIN) != 0) eventfd_read(interruption_.get(), &count);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/un.h>
+
 #include <array>
 #include <cstddef>
 #include <span>
@@ -9,6 +11,8 @@
 #include "os/fd.h"
 
 namespace softhca::os {
+
+sockaddr_un unix_address(const std::string& path);
 
 // A Unix datagram socket that can carry descriptors. Only `wait` blocks.
 class DatagramSocket {
@@ -27,7 +31,8 @@ class DatagramSocket {
   // False once nothing is queued. Messages of another size are discarded.
   bool receive(std::span<std::byte> message, Fds& fds);
 
-  void wait(Instant deadline);
+  // Also ends once `other`, unless negative, is readable.
+  void wait(Instant deadline, int other);
   // Ends another thread's wait, even if the socket's path has been removed or can no longer be reached.
   bool interrupt();
 

@@ -5,6 +5,7 @@
 
 #include "preload/abi.h"
 #include "preload/runtime.h"
+#include "preload/ucma/imports.h"
 #include "preload/view/contents.h"
 #include "preload/view/link_rate.h"
 #include "preload/view/unknown_verbs.h"
@@ -71,6 +72,7 @@ SOFTHCA_EXPORT ibv_device** ibv_get_device_list(int* count) {
   return creating([&] {
     view::warn_of_unknown_verbs();
     std::deque<device::Device>& all = devices();
+    ucma::redirect_imports();
     auto** list = new ibv_device*[all.size() + 1]();
     std::transform(all.begin(), all.end(), list, [](ibv_device& device) { return &device; });
     if (count != nullptr) *count = static_cast<int>(all.size());

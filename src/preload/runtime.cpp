@@ -31,9 +31,9 @@ struct Runtime {
   Runtime() {
     fabric::check_name("fabric", settings.fabric);
     fabric::check_name("node", settings.node);
-    for (adapter::ResolvedAdapter& model : adapter::decode_adapters(variable("SOFTHCA_ADAPTERS", ""))) {
-      devices.emplace_back(std::move(model), devices.size(), settings.node);
-    }
+    const std::vector<adapter::ResolvedAdapter> models = adapter::decode_adapters(variable("SOFTHCA_ADAPTERS", ""));
+    const auto given = adapter::deal_addresses(adapter::parse_addresses(variable("SOFTHCA_ADDRESS", "")), models);
+    for (size_t i = 0; i < models.size(); ++i) devices.emplace_back(models[i], i, settings.node, given[i]);
   }
 
   fabric::Settings settings{variable("SOFTHCA_FABRIC", "default"), variable("SOFTHCA_NODE", "default"),
@@ -41,6 +41,7 @@ struct Runtime {
   adapter::MemlockSetting memlock = adapter::parse_memlock(variable("SOFTHCA_MEMLOCK", ""));
   std::deque<device::Device> devices;
   std::unique_ptr<device::Process> process;
+  std::unique_ptr<cm::Manager> manager;
   std::vector<device::Process*> inherited;  // kept where a leak checker finds them
 };
 
@@ -71,6 +72,7 @@ void after_fork_in_child() {
   if (device::Process* process = current_process()) {
     process->abandon_in_child();
     runtime->inherited.push_back(runtime->process.release());
+    std::ignore = runtime->manager.release();
   }
   first_thread_has_left = false;
   runtime_lock.unlock();
@@ -110,6 +112,29 @@ void tidy_up_for_valgrind() {
   if (os::under_valgrind()) tidy_up_for_valgrind();
 }
 
+void leave_if_unused() {
+  if (!runtime->process->has_contexts() && !runtime->manager) runtime->process.reset();
+}
+
+// Joins the fabric, unless this process has already, and calls `open`.
+template <class Open>
+auto joined(Open open) {
+  const std::lock_guard lock(runtime_lock);
+  std::unique_ptr<device::Process>& process = runtime->process;
+  if (!process) {
+    process =
+        std::make_unique<device::Process>(std::make_unique<fabric::LocalFabric>(runtime->settings), runtime->memlock);
+    view::remove_unused_trees();
+    if (first_thread_has_left) process->progress().end_with_the_program();
+  }
+  try {
+    return open(*process);
+  } catch (const std::exception&) {
+    leave_if_unused();
+    throw;
+  }
+}
+
 }  // namespace
 
 std::deque<device::Device>& devices() {
@@ -125,20 +150,7 @@ std::string fabric_name() {
 }
 
 device::Context& open_context(device::Device& device) {
-  const std::lock_guard lock(runtime_lock);
-  std::unique_ptr<device::Process>& process = runtime->process;
-  if (!process) {
-    process =
-        std::make_unique<device::Process>(std::make_unique<fabric::LocalFabric>(runtime->settings), runtime->memlock);
-    if (first_thread_has_left) process->progress().end_with_the_program();
-    view::remove_unused_trees();
-  }
-  try {
-    return process->open(device);
-  } catch (const std::exception&) {
-    if (!process->has_contexts()) process.reset();
-    throw;
-  }
+  return *joined([&](device::Process& process) { return &process.open(device); });
 }
 
 void close_context(device::Context& context) {
@@ -146,7 +158,21 @@ void close_context(device::Context& context) {
   context.destroy_all();
   const std::lock_guard lock(runtime_lock);
   runtime->process->close(context);
-  if (!runtime->process->has_contexts()) runtime->process.reset();
+  leave_if_unused();
+}
+
+cm::Manager& open_manager() {
+  return *joined([](device::Process& process) {
+    runtime->manager =
+        std::make_unique<cm::Manager>(process, static_cast<fabric::LocalFabric&>(process.fabric()), runtime->devices);
+    return runtime->manager.get();
+  });
+}
+
+void close_manager() {
+  const std::lock_guard lock(runtime_lock);
+  runtime->manager.reset();
+  leave_if_unused();
 }
 
 }  // namespace softhca::preload

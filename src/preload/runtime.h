@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "cm/manager.h"
 #include "device/context.h"
 
 namespace softhca::preload {
@@ -11,8 +12,10 @@ namespace softhca::preload {
 std::deque<device::Device>& devices();
 std::string fabric_name();
 
-// The first joins the fabric, and closing the last leaves it.
+// The first of these to be opened joins the fabric, and closing the last leaves it.
 device::Context& open_context(device::Device& device);
 void close_context(device::Context& context);
+cm::Manager& open_manager();
+void close_manager();
 
 }  // namespace softhca::preload

@@ -145,6 +145,13 @@ Census take_census(const Directory& directory) {
   registry->for_each_member([&](ProcessId process, const Member& member) {
     census.processes.push_back(examine_process(*registry, process, member));
   });
+  for (const Claim& claim : registry->claims().pool.used()) {
+    const ProcessId holder = claim.holder;
+    const Claim::Terms terms = claim.terms;
+    if (holder == 0 || terms.kind != Claim::Kind::kListening || !registry->is_alive(holder)) continue;
+    census.listeners.push_back(
+        {string_of(terms.node), terms.address.ip.text(), terms.address.port, terms.space, registry->pid_of(holder)});
+  }
   return census;
 }
 

@@ -74,7 +74,16 @@ struct AdapterFacts {
   std::vector<TableFacts> tables;
 };
 
+struct ListenerFacts {
+  std::string node;
+  std::string address;
+  uint16_t port;
+  uint16_t space;
+  pid_t pid;
+};
+
 struct Census {
+  std::vector<ListenerFacts> listeners;
   std::vector<AdapterFacts> adapters;
   std::vector<ProcessFacts> processes;
 };

@@ -19,12 +19,6 @@ uint32_t find_slot(const Registry& registry, const std::vector<bool>& live, uint
   throw os::SetupError(ENOSPC, registry.directory().path() + " has as many adapters as a fabric takes");
 }
 
-adapter::Text text_of(std::string_view text) {
-  adapter::Text copy{};
-  text.copy(copy.data(), copy.size() - 1);
-  return copy;
-}
-
 }  // namespace
 
 uint64_t total_held(const Registry& registry, uint32_t adapter_slot, device::Resource resource) {
@@ -76,9 +70,9 @@ void LocalAdapter::bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& 
   for (PortTotals& totals : record.totals) {
     totals.sent.bytes = totals.sent.packets = totals.received.bytes = totals.received.packets = 0;
   }
-  record.name = text_of(model.device_name);
+  record.name = adapter::fixed_text(model.device_name);
   record.model = profile.model;
-  record.node = text_of(node);
+  record.node = adapter::fixed_text(node);
   // In the order of device::Resource.
   record.limits = {limits.max_pd,  adapter::region_capacity(profile),
                    limits.max_cq,  limits.max_qp,

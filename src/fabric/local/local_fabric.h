@@ -22,7 +22,7 @@ class LocalFabric final : public device::Fabric {
 
   void join() noexcept override { registry_.enter(id_); }
   void leave() override;
-  void sleep(os::Instant deadline) override { socket_.wait(deadline); }
+  void sleep(os::Instant deadline) override { socket_.wait(deadline, watched_); }
   void read_messages() override;
   void serve() override { mailbox_.serve(guarded_, xrc_targets_, {id_, registry_}); }
 
@@ -42,6 +42,14 @@ class LocalFabric final : public device::Fabric {
   void after_fork_in_parent() override;
   void after_fork_in_child() override;
 
+  [[nodiscard]] const Registry& registry() const { return registry_; }
+  [[nodiscard]] const std::string& node() const { return node_; }
+  // The progress thread's sleep also ends when that descriptor is readable. Negative for none.
+  void watch(int fd) {
+    watched_ = fd;
+    own_.call_attention();
+  }
+
  private:
   Contact prepare_contact();
 
@@ -58,6 +66,7 @@ class LocalFabric final : public device::Fabric {
   GuardedHost guarded_;
   Peers peers_;
   XrcTargets xrc_targets_{registry_, socket_};
+  std::atomic<int> watched_{-1};
 };
 
 }  // namespace softhca::fabric

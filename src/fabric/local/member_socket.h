@@ -34,7 +34,7 @@ class MemberSocket {
     return socket_.receive(std::as_writable_bytes(std::span(&message, 1)), fds);
   }
 
-  void wait(os::Instant deadline) { socket_.wait(deadline); }
+  void wait(os::Instant deadline, int other) { socket_.wait(deadline, other); }
   void close_in_child() { socket_.close(); }
 
  private:

@@ -105,6 +105,7 @@ void Registry::create_file() {
                                offsetof(Layout, shared_objects.xrc_targets)}) {
     back(os::pointer_to(counter), sizeof(uint32_t));
   }
+  back(os::pointer_to(offsetof(Layout, claims)), offsetof(Claims, pool.entries));
   back(nullptr, offsetof(Layout, traffic.tallies.entries));
   const Stamp stamp{device::kLayoutVersion, {SOFTHCA_VERSION}};
   if (!os::write_at(file_.get(), 0, os::address_of(&stamp), sizeof stamp)) os::fail_setup("cannot write " + path);
@@ -136,6 +137,7 @@ std::string Registry::socket_path(ProcessId process) const {
 
 ProcessId Registry::reserve(const Contact& contact) {
   const Directory::Gate gate(directory_);
+  if (places_used() == 0) claims().mutex.initialise();
   for (uint32_t slot = 0; slot < kMaxMembers; ++slot) {
     Member& place = layout_->members[slot];
     if (slot >= places_used()) back(&place, sizeof place);

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "device/fabric.h"
+#include "fabric/local/claims.h"
 #include "fabric/local/directory.h"
 #include "fabric/local/shared_pool.h"
 #include "fabric/local/traffic.h"
@@ -154,6 +155,7 @@ class Registry final : public device::Membership {
 
   [[nodiscard]] SharedObjects& shared_objects() const { return layout_->shared_objects; }
 
+  [[nodiscard]] Claims& claims() const { return layout_->claims; }
   // Makes one more entry usable. False if the pool is at its capacity.
   template <class Pool>
   bool extend(Pool& pool) const {
@@ -190,6 +192,7 @@ class Registry final : public device::Membership {
     std::array<AdapterRecord, kMaxLiveAdapters> adapters;
     TrafficRecord traffic;
     SharedObjects shared_objects;
+    Claims claims;
     std::array<Member, kMaxMembers> members;
     std::array<std::atomic<QpOwner>, kQpNumbers> qps;
   };

@@ -1,7 +1,6 @@
 #include "preload/view/unknown_verbs.h"
 
 #include <fmt/core.h>
-#include <link.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "os/error.h"
+#include "preload/loaded_library.h"
 
 namespace softhca::preload::view {
 namespace {
@@ -25,9 +25,9 @@ constexpr std::array<std::string_view, 20> kLeftToStock{
 // clang-format on
 
 // The dynamic symbols of a loaded library.
-class SymbolTable {
+class SymbolTable : public LoadedLibrary {
  public:
-  SymbolTable(ElfW(Addr) base, const ElfW(Dyn) * dynamic) : base_(base), dynamic_(dynamic) {}
+  using LoadedLibrary::LoadedLibrary;
 
   // The functions whose default version is one of rdma-core's public ones.
   [[nodiscard]] std::vector<std::string_view> public_verbs() const {
@@ -46,16 +46,6 @@ class SymbolTable {
   }
 
  private:
-  template <class Item>
-  [[nodiscard]] const Item* table(ElfW(Sxword) tag) const {
-    for (const ElfW(Dyn)* entry = dynamic_; entry->d_tag != DT_NULL; ++entry) {
-      // The loader has turned some of the offsets into addresses.
-      const ElfW(Addr) value = entry->d_un.d_ptr;
-      if (entry->d_tag == tag) return reinterpret_cast<const Item*>(value < base_ ? base_ + value : value);
-    }
-    return nullptr;
-  }
-
   // Only the hash table tells. In GNU's, the last symbol ends the chain of the highest bucket.
   [[nodiscard]] uint32_t count() const {
     if (const auto* plain = table<uint32_t>(DT_HASH)) return plain[1];
@@ -80,9 +70,6 @@ class SymbolTable {
     }
     return "";
   }
-
-  ElfW(Addr) base_;
-  const ElfW(Dyn) * dynamic_;
 };
 
 struct LoadedVerbs {
@@ -93,19 +80,13 @@ struct LoadedVerbs {
 // Copies the names, since another thread may unload their library once the loader's lock is released.
 int collect_verbs(dl_phdr_info* object, size_t /*size*/, void* result) noexcept {
   auto& loaded = *static_cast<LoadedVerbs*>(result);
-  const std::string_view path = object->dlpi_name;
-  for (const ElfW(Phdr)* header = object->dlpi_phdr; header != object->dlpi_phdr + object->dlpi_phnum; ++header) {
-    if (header->p_type != PT_DYNAMIC) continue;
-    const auto* dynamic = reinterpret_cast<const ElfW(Dyn)*>(object->dlpi_addr + header->p_vaddr);
-    const SymbolTable symbols(object->dlpi_addr, dynamic);
-    try {
-      if (dynamic == _DYNAMIC) loaded.ours = symbols.public_verbs();
-      // Python wheels rename their copy to libibverbs-HASH.so.
-      if (!path.substr(path.rfind('/') + 1).starts_with("libibverbs")) continue;
-      for (const std::string_view name : symbols.public_verbs()) loaded.stock.emplace_back(path, name);
-    } catch (const std::bad_alloc&) {
-      return -1;
-    }
+  const SymbolTable symbols(*object);
+  try {
+    if (symbols.is_ours()) loaded.ours = symbols.public_verbs();
+    if (!symbols.is_named("libibverbs")) return 0;
+    for (const std::string_view name : symbols.public_verbs()) loaded.stock.emplace_back(symbols.path(), name);
+  } catch (const std::bad_alloc&) {
+    return -1;
   }
   return 0;
 }

@@ -1,0 +1,115 @@
+// What an id tells librdmacm about its path, and about the attributes for its QP.
+#include <cstring>
+
+#include "cm/id.h"
+#include "device/qp_transition.h"
+
+namespace softhca::cm {
+namespace {
+
+constexpr uint8_t kHopLimit = 64;
+
+uint8_t path_mtu(const Id& id) {
+  return std::min<uint8_t>(id.interface->device->profile().ports.active_mtu, id.far.mtu);
+}
+
+}  // namespace
+
+ibv_ah_attr path_to(const Id& id, const Terminus& far) {
+  ibv_ah_attr path{.dlid = far.lid, .port_num = id.interface->port};
+  if (far.framing == device::Framing::kInfiniBand && !far.gid.is_multicast() &&
+      !id.interface->device->profile().ports.requires_grh)
+    return path;
+  path.is_global = 1;
+  path.grh = {.dgid = std::bit_cast<ibv_gid>(far.gid),
+              .sgid_index = id.interface->gid_index(id.source.ip),
+              .hop_limit = kHopLimit,
+              .traffic_class = id.tos};
+  return path;
+}
+
+ibv_qp_attr connection_attributes(const Id& id) {
+  const unsigned fetches = id.responder_resources != 0 ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC : 0;
+  return {.path_mtu = static_cast<ibv_mtu>(path_mtu(id)),
+          .rq_psn = id.psn,
+          .sq_psn = id.peer_psn,
+          .dest_qp_num = id.offered.qp_num,
+          .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | fetches,
+          .ah_attr = path_to(id, id.far),
+          .max_rd_atomic = id.initiator_depth,
+          .max_dest_rd_atomic = id.responder_resources,
+          // Linux leaves the RNR timer at 0, which is the longest: 655 ms.
+          .min_rnr_timer = 0,
+          .port_num = id.interface->port,
+          .timeout = id.ack_timeout.value_or(kPacketLifeTime + 1),
+          .retry_cnt = id.retry_count,
+          // Each end says how often the other should try.
+          .rnr_retry = std::min<uint8_t>(id.offered.rnr_retry_count, 7)};
+}
+
+ibv_qp_attr qp_attributes(const Id& id, uint32_t qp_state, int& mask) {
+  os::require(id.interface != nullptr && qp_state <= IBV_QPS_ERR, EINVAL);
+  const auto to = static_cast<ibv_qp_state>(qp_state);
+  const bool moves_up = to >= IBV_QPS_INIT && to <= IBV_QPS_RTS;
+  ibv_qp_attr attributes{.qp_state = to, .port_num = id.interface->port};
+  mask = IBV_QP_STATE | IBV_QP_PORT;
+  if (id.is_iwarp()) {
+    os::require(moves_up, EINVAL);
+    mask = to == IBV_QPS_RTS ? IBV_QP_PORT : mask | IBV_QP_ACCESS_FLAGS;
+    attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+    return attributes;
+  }
+  if (id.is_datagram() || id.state < State::kRequestSent) {
+    mask |= IBV_QP_PKEY_INDEX | (id.is_datagram() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+    attributes.qkey = id.is_datagram() ? RDMA_UDP_QKEY : 0;
+    return attributes;
+  }
+  const State first = to == IBV_QPS_INIT ? State::kRequestSent : State::kRequestReceived;
+  os::require(moves_up && id.state >= first && id.state <= State::kEstablished, EINVAL);
+  mask = IBV_QP_STATE | device::transition_masks(id.qp_type, static_cast<ibv_qp_state>(to - 1), to).value().required;
+  attributes = connection_attributes(id);
+  attributes.qp_state = to;
+  return attributes;
+}
+
+ucma_abi_query_route_resp describe_route(const Id& id) {
+  ucma_abi_query_route_resp route{
+      .src_addr = to_sockaddr(id.source), .dst_addr = to_sockaddr(id.destination), .ibdev_index = UINT32_MAX};
+  if (id.interface == nullptr) return route;
+  route.node_guid = id.interface->device->guid();
+  route.port_num = id.interface->port;
+  const Terminus near = id.interface->terminus(id.source.ip);
+  ib_user_path_rec& path = route.ib_route[0];
+  std::memcpy(path.sgid, &near.gid, sizeof path.sgid);
+  std::memcpy(path.dgid, &id.far.gid, sizeof path.dgid);
+  if (id.is_iwarp()) return route;
+  path.pkey = htobe16(kDefaultPkey);
+  if (id.state < State::kRouteResolved) return route;
+
+  constexpr uint8_t kExactly = 2;
+  route.num_paths = 1;
+  path.dlid = htobe16(id.far.lid);
+  path.slid = htobe16(near.lid);
+  path.reversible = path.numb_path = 1;
+  path.mtu = path_mtu(id);
+  path.hop_limit = near.framing == device::Framing::kInfiniBand ? 0 : kHopLimit;
+  path.traffic_class = id.tos;
+  path.mtu_selector = path.rate_selector = path.packet_life_time_selector = kExactly;
+  path.packet_life_time = kPacketLifeTime;
+  return route;
+}
+
+ib_uverbs_ah_attr to_abi(const ibv_ah_attr& path) {
+  ib_uverbs_ah_attr abi{.grh = {.flow_label = path.grh.flow_label,
+                                .sgid_index = path.grh.sgid_index,
+                                .hop_limit = path.grh.hop_limit,
+                                .traffic_class = path.grh.traffic_class},
+                        .dlid = path.dlid,
+                        .sl = path.sl,
+                        .is_global = path.is_global,
+                        .port_num = path.port_num};
+  std::memcpy(abi.grh.dgid, &path.grh.dgid, sizeof abi.grh.dgid);
+  return abi;
+}
+
+}  // namespace softhca::cm

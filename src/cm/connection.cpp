@@ -1,0 +1,331 @@
+// The life of a connection: InfiniBand's three-way handshake, iWARP's two-way one, and the lookup of a UD service.
+#include <cstring>
+
+#include "cm/manager.h"
+
+namespace softhca::cm {
+namespace {
+
+using Kind = Message::Kind;
+
+// Linux sends a message 16 times, 4.3 s apart.
+constexpr os::Duration kPatience = std::chrono::seconds(69);
+constexpr os::Duration kTimewait = std::chrono::milliseconds(1 << (kPacketLifeTime + 1 - 8));
+
+// What InfiniBand's messages have room for, less the addresses in a request. iWARP carries whatever librdmacm can.
+uint8_t private_data_room(const Id& id, Kind kind) {
+  if (id.is_iwarp()) return UINT8_MAX;
+  if (id.is_datagram()) return kind == Kind::kRequest ? 180 : 136;
+  if (kind == Kind::kRequest) return 56;
+  return kind == Kind::kReply ? 196 : 148;
+}
+
+void check_private_data(const Id& id, Kind kind, const Parameters& parameters) {
+  os::require(parameters.private_data_len <= private_data_room(id, kind), EINVAL);
+}
+
+// InfiniBand does not carry the length, so the receiver gets the whole field.
+template <class To>
+void copy_private_data(const Id& id, Kind kind, const Parameters& from, To& to) {
+  std::memset(to.private_data, 0, sizeof to.private_data);
+  std::memcpy(to.private_data, from.private_data, from.private_data_len);
+  to.private_data_len = id.is_iwarp() ? from.private_data_len : private_data_room(id, kind);
+}
+
+// The peer's offer, seen from this end: what it will initiate, we must respond to.
+void describe_offer(const Id& id, Kind kind, Event& event) {
+  if (id.is_datagram()) return copy_private_data(id, kind, id.offered, event.response.param.ud);
+  Parameters& seen = event.response.param.conn = id.offered;
+  std::swap(seen.responder_resources, seen.initiator_depth);
+  seen.valid = 0;
+  copy_private_data(id, kind, id.offered, seen);
+}
+
+void take_offer(Id& id, const Message& message) {
+  id.peer = message.from;
+  id.far = message.terminus;
+  id.peer_psn = message.psn;
+  id.offered = message.parameters;
+  id.responder_resources = id.offered.initiator_depth;
+  id.initiator_depth = id.offered.responder_resources;
+}
+
+void make_offer(Id& id, const Parameters& parameters) {
+  id.qp_num = parameters.qp_num;
+  id.responder_resources = parameters.responder_resources;
+  id.initiator_depth = parameters.initiator_depth;
+}
+
+uint8_t responder_type(uint8_t requester) {
+  return requester == IBV_QPT_XRC_SEND ? uint8_t{IBV_QPT_XRC_RECV} : requester;
+}
+
+}  // namespace
+
+void Manager::send(const Id& id, Kind kind, const Parameters& parameters, Reason reason) {
+  lines_.send(id.line, {.kind = kind,
+                        .reason = reason,
+                        .qp_type = static_cast<uint8_t>(id.qp_type),
+                        .tos = id.tos,
+                        .psn = id.psn,
+                        .from = id.serial,
+                        .to = id.peer,
+                        .source = id.source,
+                        .destination = id.destination,
+                        .terminus = id.interface->terminus(id.source.ip),
+                        .parameters = parameters});
+}
+
+void Manager::connect(Id& id, const Parameters& parameters) {
+  os::require(id.state == State::kRouteResolved && parameters.valid != 0, EINVAL);
+  check_private_data(id, Kind::kRequest, parameters);
+  os::require(!id.is_iwarp() || process_.managed_qps().can_connect(parameters.qp_num), EINVAL);
+  const auto listener = ports_.find_listener(id.located.node, id.located.is_machine_address, id.space, id.destination);
+  id.line = listener ? lines_.open(listener->process) : 0;
+  if (!listener || id.line == 0) return on_reject(id, Reason::kNoListener);
+  make_offer(id, parameters);
+  id.retry_count = std::min<uint8_t>(parameters.retry_count, 7);
+  id.peer = listener->serial;
+  send(id, Kind::kRequest, parameters);
+  id.peer = 0;
+  enter(id, State::kRequestSent, kPatience);
+}
+
+void Manager::on_request(LineId line, const Message& request) {
+  Id* listener = lookup(request.to);
+  const bool hears = listener != nullptr && listener->state == State::kListening &&
+                     listener->source.port == request.destination.port &&
+                     listener->qp_type == responder_type(request.qp_type);
+  const Interface* interface = hears ? interfaces_.choose(request.destination.ip, request.terminus.framing) : nullptr;
+  if (interface == nullptr || (listener->interface != nullptr && listener->interface != interface)) {
+    return lines_.send(line, {.kind = Kind::kReject, .reason = Reason::kNoListener, .to = request.from});
+  }
+  Id& id = add(listener->space, listener->qp_type);
+  id.is_passive = true;
+  id.line = line;
+  id.interface = interface;
+  id.source = request.destination;
+  id.destination = request.source;
+  id.tos = request.tos;
+  id.retry_count = std::min<uint8_t>(request.parameters.retry_count, 7);
+  take_offer(id, request);
+  by_peer_[{line, id.peer}] = id.serial;
+  enter(id, State::kRequestReceived);
+  listener->waiting.push_back(id.serial);
+  offer_requests(*listener);
+}
+
+void Manager::offer_requests(Id& listener) {
+  for (; listener.room != 0 && !listener.waiting.empty(); listener.waiting.pop_front()) {
+    Id& id = ids_.at(listener.waiting.front());
+    if (id.state != State::kRequestReceived) {
+      destroy(id);
+      continue;
+    }
+    Event event = event_for(listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
+    event.response.id = id.handle;
+    describe_offer(id, Kind::kRequest, event);
+    raise(listener, event);
+    --listener.room;
+  }
+}
+
+void Manager::accept(Id& id, uint64_t uid, const Parameters& parameters) {
+  // The side that connected confirms with no parameters.
+  if (parameters.valid == 0) {
+    os::require(id.state == State::kReplyReceived, EINVAL);
+    send(id, Kind::kReady);
+    return enter(id, State::kEstablished);
+  }
+  os::require(id.state == State::kRequestReceived, EINVAL);
+  try {
+    check_private_data(id, Kind::kReply, parameters);
+    make_offer(id, parameters);
+    if (id.is_iwarp()) establish_iwarp(id);
+  } catch (const std::system_error&) {
+    reject(id, 0, {});
+    throw;
+  }
+  id.uid = uid;
+  send(id, Kind::kReply, parameters);
+  if (id.is_datagram()) {
+    part(id, State::kClosed);
+  } else if (id.is_iwarp()) {
+    raise(id, RDMA_CM_EVENT_ESTABLISHED);
+  } else {
+    enter(id, State::kReplySent, kPatience);
+  }
+}
+
+void Manager::on_reply(Id& id, const Message& reply) {
+  take_offer(id, reply);
+  const bool needs_confirming = !id.is_datagram() && !id.is_iwarp();
+  Event event = event_for(id, needs_confirming ? RDMA_CM_EVENT_CONNECT_RESPONSE : RDMA_CM_EVENT_ESTABLISHED, 0);
+  describe_offer(id, Kind::kReply, event);
+  if (id.is_datagram()) {
+    ucma_abi_ud_param& service = event.response.param.ud;
+    service.qp_num = id.offered.qp_num;
+    service.qkey = RDMA_UDP_QKEY;
+    service.ah_attr = to_abi(path_to(id, id.far));
+    part(id, State::kClosed);
+  } else if (needs_confirming) {
+    enter(id, State::kReplyReceived);
+  } else {
+    try {
+      establish_iwarp(id);
+    } catch (const std::system_error& error) {
+      send(id, Kind::kDisconnectRequest);
+      part(id, State::kClosed);
+      event = event_for(id, RDMA_CM_EVENT_CONNECT_ERROR, -error.code().value());
+    }
+  }
+  raise(id, event);
+}
+
+void Manager::establish_iwarp(Id& id) {
+  process_.managed_qps().connect(id.qp_num, {connection_attributes(id), id.is_passive, task_.id()});
+  iwarp_connections_.insert(id.serial);
+  enter(id, State::kEstablished);
+}
+
+void Manager::notify(Id& id, uint32_t event) {
+  os::require(event == IBV_EVENT_COMM_EST && !id.is_datagram(), EINVAL);
+  os::require(id.state == State::kReplySent, id.state == State::kEstablished ? EISCONN : EINVAL);
+  enter(id, State::kEstablished);
+  raise(id, RDMA_CM_EVENT_ESTABLISHED);
+}
+
+void Manager::reject(Id& id, uint8_t reason, const Parameters& parameters) {
+  const Reason why = reason == 0 ? Reason::kConsumer : static_cast<Reason>(reason);
+  os::require(why == Reason::kConsumer || why == Reason::kVendorOption, EINVAL);
+  os::require(id.state >= State::kRequestSent && id.state <= State::kReplyReceived, EINVAL);
+  check_private_data(id, Kind::kReject, parameters);
+  send(id, Kind::kReject, parameters, why);
+  part(id, State::kClosed);
+}
+
+void Manager::on_reject(Id& id, Reason reason, const Parameters& parameters) {
+  Event event = event_for(id, RDMA_CM_EVENT_REJECTED, id.is_iwarp() ? -ECONNREFUSED : static_cast<int>(reason));
+  if (id.is_datagram()) {
+    // The statuses of a service lookup's reply: unsupported, and rejected.
+    event = event_for(id, RDMA_CM_EVENT_UNREACHABLE, reason == Reason::kNoListener ? 1 : 2);
+    copy_private_data(id, Kind::kReject, parameters, event.response.param.ud);
+  } else {
+    copy_private_data(id, Kind::kReject, parameters, event.response.param.conn);
+  }
+  part(id, State::kClosed);
+  raise(id, event);
+}
+
+// On InfiniBand and RoCE the side that asks hears nothing until the other has disconnected too, or destroyed its id.
+void Manager::disconnect(Id& id) {
+  os::require(id.state >= State::kRequestSent && id.state != State::kDeviceRemoved, EINVAL);
+  if (id.is_iwarp()) {
+    os::require(id.state >= State::kEstablished, EINVAL);
+    if (id.state == State::kEstablished) close_iwarp(id);
+  } else if (id.state == State::kEstablished) {
+    send(id, Kind::kDisconnectRequest);
+    enter(id, State::kDisconnectSent, kPatience);
+  } else if (id.state == State::kDisconnectReceived) {
+    send(id, Kind::kDisconnectReply);
+    part(id, State::kTimewait);
+  }
+}
+
+void Manager::close_iwarp(Id& id) {
+  abandon(id);
+  part(id, State::kClosed);
+  raise(id, RDMA_CM_EVENT_DISCONNECTED);
+}
+
+// An iWARP connection ends with its QP.
+void Manager::notice_ended_qps() {
+  for (auto next = iwarp_connections_.begin(); next != iwarp_connections_.end();) {
+    Id& id = ids_.at(*next++);
+    if (!process_.managed_qps().is_connected(id.qp_num)) close_iwarp(id);
+  }
+}
+
+void Manager::on_disconnect_request(Id& id) {
+  if (id.state == State::kDisconnectReceived) return;
+  if (id.is_iwarp()) return close_iwarp(id);
+  if (id.state == State::kDisconnectSent) {
+    send(id, Kind::kDisconnectReply);
+    part(id, State::kTimewait);
+  } else {
+    enter(id, State::kDisconnectReceived);
+  }
+  raise(id, RDMA_CM_EVENT_DISCONNECTED);
+}
+
+void Manager::receive(LineId line, const Message& message) {
+  if (message.kind == Kind::kRequest) return on_request(line, message);
+  const auto made = by_peer_.find({line, message.from});
+  Id* id = lookup(made != by_peer_.end() ? made->second : message.to);
+  if (id == nullptr || id->line != line) return;
+  const State state = id->state;
+  if (message.kind == Kind::kReply && state == State::kRequestSent) {
+    on_reply(*id, message);
+  } else if (message.kind == Kind::kReady && state == State::kReplySent) {
+    notify(*id, IBV_EVENT_COMM_EST);
+  } else if (message.kind == Kind::kReject) {
+    // The other end gave up just as this one accepted.
+    id->is_iwarp() && state == State::kEstablished ? close_iwarp(*id)
+                                                   : on_reject(*id, message.reason, message.parameters);
+  } else if (message.kind == Kind::kDisconnectRequest && state >= State::kReplySent) {
+    on_disconnect_request(*id);
+  } else if (message.kind == Kind::kDisconnectReply && state == State::kDisconnectSent) {
+    part(*id, State::kTimewait);
+    raise(*id, RDMA_CM_EVENT_DISCONNECTED);
+  }
+}
+
+// The kernel destroys the ids of a process that has ended, so its peers hear what that would have sent.
+void Manager::on_hang_up(LineId line) {
+  for (auto& [serial, id] : ids_) {
+    if (id.line != line) continue;
+    if (id.state >= State::kEstablished || id.state == State::kReplyReceived) {
+      on_disconnect_request(id);
+    } else {
+      on_reject(id, Reason::kConsumer);
+    }
+  }
+}
+
+void Manager::on_timeout(Id& id) {
+  if (id.state == State::kTimewait) {
+    enter(id, State::kClosed);
+    raise(id, RDMA_CM_EVENT_TIMEWAIT_EXIT);
+  } else if (id.state == State::kDisconnectSent) {
+    part(id, State::kTimewait);
+    raise(id, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
+  } else {
+    send(id, Kind::kReject, {}, Reason::kTimeout);
+    part(id, State::kClosed);
+    raise(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+  }
+}
+
+void Manager::abandon(Id& id) {
+  if (!id.has_peer() || id.state == State::kDisconnectSent) return;
+  if (id.state == State::kEstablished) {
+    send(id, Kind::kDisconnectRequest);
+  } else if (id.state == State::kDisconnectReceived) {
+    send(id, Kind::kDisconnectReply);
+  } else {
+    send(id, Kind::kReject, {}, id.state == State::kRequestSent ? Reason::kTimeout : Reason::kConsumer);
+  }
+}
+
+// The id will neither send nor receive another message.
+void Manager::part(Id& id, State state) {
+  if (iwarp_connections_.erase(id.serial) != 0) process_.managed_qps().terminate(id.qp_num);
+  if (const LineId line = std::exchange(id.line, 0); id.is_passive) {
+    by_peer_.erase({line, id.peer});
+  } else {
+    lines_.release(line);
+  }
+  enter(id, state, state == State::kTimewait ? kTimewait : os::Duration{});
+}
+
+}  // namespace softhca::cm

@@ -1,0 +1,86 @@
+// The state of one rdma_cm_id.
+#pragma once
+
+#include "cm/event_channel.h"
+#include "cm/interfaces.h"
+#include "cm/lines.h"
+
+namespace softhca::cm {
+
+// What a subnet manager usually gives a path: 4.096 us times 2 to this power, about a second.
+constexpr uint8_t kPacketLifeTime = 18;
+constexpr uint16_t kDefaultPkey = 0xffff;
+
+enum class State : uint8_t {
+  kIdle,
+  kBound,
+  kListening,
+  kResolvingAddress,
+  kAddressResolved,
+  kRouteResolved,
+  kRequestSent,
+  kRequestReceived,
+  kReplySent,
+  kReplyReceived,
+  kEstablished,
+  kDisconnectSent,
+  kDisconnectReceived,
+  kTimewait,
+  kClosed,
+  kDeviceRemoved,
+};
+
+struct Id {
+  [[nodiscard]] bool is_datagram() const { return qp_type == IBV_QPT_UD; }
+  [[nodiscard]] bool is_iwarp() const { return interface != nullptr && interface->is_iwarp(); }
+  [[nodiscard]] bool has_peer() const { return state >= State::kRequestSent && state <= State::kDisconnectReceived; }
+
+  Serial serial = 0;
+  uint32_t handle = 0;
+  uint64_t uid = 0;                 // librdmacm's own. An id that a request made has none until it is accepted
+  EventChannel* channel = nullptr;  // null until the program has taken its request
+  uint32_t events_reported = 0;
+  uint16_t space = 0;
+  ibv_qp_type qp_type{};
+  State state = State::kIdle;
+  os::Instant deadline = os::kNever;
+
+  uint8_t tos = 0;
+  std::optional<uint8_t> ack_timeout;
+  bool reusable = false;
+  std::optional<bool> one_family;
+
+  HeldClaim claim;
+  const Interface* interface = nullptr;  // null for the wildcard
+  SocketAddress source;
+  SocketAddress destination;
+  Destination located{};
+  os::Instant gives_up_at{};  // of an address's resolution
+  Terminus far{};
+
+  // A listener's.
+  uint32_t room = 0;           // in its backlog
+  std::deque<Serial> waiting;  // requests beyond that, which a real peer would keep repeating
+
+  // A connection's.
+  bool is_passive = false;
+  LineId line = 0;
+  Serial peer = 0;
+  uint32_t qp_num = 0;
+  uint32_t psn = 0;
+  uint32_t peer_psn = 0;
+  uint8_t responder_resources = 0;
+  uint8_t initiator_depth = 0;
+  uint8_t retry_count = 0;
+  Parameters offered{};  // by the peer
+};
+
+// rdma_init_qp_attr. The result's mask is in `mask`.
+ibv_qp_attr qp_attributes(const Id& id, uint32_t qp_state, int& mask);
+// All that an iWARP QP needs.
+ibv_qp_attr connection_attributes(const Id& id);
+ibv_ah_attr path_to(const Id& id, const Terminus& far);
+ucma_abi_query_route_resp describe_route(const Id& id);
+ib_uverbs_ah_attr to_abi(const ibv_ah_attr& path);
+
+}  // namespace softhca::cm

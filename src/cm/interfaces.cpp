@@ -1,0 +1,107 @@
+#include "cm/interfaces.h"
+
+#include <ifaddrs.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace softhca::cm {
+
+uint8_t Interface::gid_index(const adapter::IpAddress& address) const {
+  const std::vector<adapter::GidEntry>& gids = device->gids(port);
+  std::optional<uint8_t> of_family;
+  for (size_t index = 0; index < gids.size(); ++index) {
+    if (gids[index].type != IBV_GID_TYPE_ROCE_V2) continue;
+    const auto ip = std::bit_cast<adapter::IpAddress>(gids[index].gid);
+    if (ip == address) return index;
+    if (!of_family && ip.is_ipv4() == address.is_ipv4()) of_family = index;
+  }
+  return of_family.value_or(0);
+}
+
+Terminus Interface::terminus(const adapter::IpAddress& address) const {
+  const adapter::GidEntry& entry = device->gids(port)[gid_index(address)];
+  return {std::bit_cast<device::Gid>(entry.gid), adapter->lid(port), device->framing(entry),
+          static_cast<uint8_t>(device->profile().ports.active_mtu)};
+}
+
+adapter::IpAddress Interface::address_for(const adapter::IpAddress& peer) const {
+  for (const adapter::IpAddress& own : device->addresses(port)) {
+    if (own.is_ipv4() == peer.is_ipv4()) return own;
+  }
+  return std::bit_cast<adapter::IpAddress>(terminus(peer).gid);
+}
+
+Interfaces::Interfaces(device::Process& process, const std::deque<device::Device>& devices, Ports& ports)
+    : ports_(ports) {
+  for (const device::Device& device : devices) {
+    for (uint32_t port = 1; port <= device.profile().ports.count; ++port) {
+      const Interface& added =
+          all_.emplace_back(Interface{&device, process.open_adapter(device), static_cast<uint8_t>(port)});
+      for (const adapter::IpAddress& address : device.addresses(port)) {
+        claims_.push_back(ports.claim_address(address, added.terminus(address)));
+      }
+    }
+  }
+}
+
+bool Interfaces::is_machine_address(const adapter::IpAddress& address) {
+  if (!machine_addresses_) {
+    ifaddrs* first = nullptr;
+    os::checked(getifaddrs(&first));
+    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+    machine_addresses_.emplace();
+    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+      const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+      if (family == AF_INET || family == AF_INET6) machine_addresses_->push_back(from_sockaddr(entry->ifa_addr).ip);
+    }
+  }
+  return std::count(machine_addresses_->begin(), machine_addresses_->end(), address) != 0;
+}
+
+std::optional<Destination> Interfaces::locate(const adapter::IpAddress& address) {
+  if (const std::optional<Claim::Terms> claim = ports_.find_address(address)) {
+    return Destination{.node = claim->node, .terminus = claim->terminus};
+  }
+  if (address.is_loopback()) return Destination{ports_.node()};
+  if (is_machine_address(address)) return Destination{ports_.node(), true};
+  return std::nullopt;
+}
+
+const Interface* Interfaces::choose(const adapter::IpAddress& own, std::optional<device::Framing> framing) const {
+  const auto fits = [&](const Interface& one) {
+    return !one.adapter->failed() && (!framing || one.terminus(own).framing == *framing);
+  };
+  for (const Interface& one : all_) {
+    const std::vector<adapter::IpAddress>& addresses = one.device->addresses(one.port);
+    if (std::count(addresses.begin(), addresses.end(), own) != 0) return fits(one) ? &one : nullptr;
+  }
+  const auto found = std::find_if(all_.begin(), all_.end(), fits);
+  return found == all_.end() ? nullptr : &*found;
+}
+
+SocketAddress from_sockaddr(const sockaddr* address) {
+  if (address->sa_family == AF_INET) {
+    sockaddr_in v4{};
+    std::memcpy(&v4, address, sizeof v4);
+    return {adapter::IpAddress::from_ipv4(ntohl(v4.sin_addr.s_addr)), ntohs(v4.sin_port), AF_INET};
+  }
+  os::require(address->sa_family == AF_INET6, EAFNOSUPPORT);
+  sockaddr_in6 v6{};
+  std::memcpy(&v6, address, sizeof v6);
+  return {std::bit_cast<adapter::IpAddress>(v6.sin6_addr), ntohs(v6.sin6_port), AF_INET6, v6.sin6_scope_id};
+}
+
+sockaddr_in6 to_sockaddr(const SocketAddress& address) {
+  sockaddr_in6 result{.sin6_family = address.family, .sin6_port = htons(address.port)};
+  if (address.family == AF_INET6) {
+    result.sin6_addr = std::bit_cast<in6_addr>(address.ip);
+    result.sin6_scope_id = address.scope;
+  } else if (address.family == AF_INET) {
+    const sockaddr_in v4{AF_INET, htons(address.port), {htonl(address.ip.ipv4())}};
+    std::memcpy(&result, &v4, sizeof v4);
+  }
+  return result;
+}
+
+}  // namespace softhca::cm

@@ -1,0 +1,155 @@
+#include "cm/manager.h"
+
+namespace softhca::cm {
+
+Manager::Manager(device::Process& process, fabric::LocalFabric& fabric, const std::deque<device::Device>& devices)
+    : process_(process),
+      fabric_(fabric),
+      ports_(fabric.registry(), process.host().id(), fabric.node()),
+      interfaces_(process, devices, ports_),
+      lines_(fabric.registry(), process.host().id()),
+      psns_(process.host().header().secret),
+      task_(process.progress()) {
+  task_.start(*this);
+  const auto paused = lock();
+  process.attend_after_sleep(this);
+  fabric.watch(lines_.fd());
+}
+
+Manager::~Manager() {
+  task_.stop();
+  const auto paused = lock();
+  process_.attend_after_sleep(nullptr);
+  fabric_.watch(-1);
+}
+
+Id& Manager::add(uint16_t space, ibv_qp_type qp_type) {
+  // librdmacm keeps a table by handle, so they are used again.
+  if (free_handles_.empty()) {
+    by_handle_.push_back(nullptr);
+    free_handles_.push_back(by_handle_.size() - 1);
+  }
+  Id& id = ids_[++last_serial_];
+  id.serial = last_serial_;
+  id.handle = free_handles_.back();
+  id.space = space;
+  id.qp_type = qp_type;
+  id.psn = psns_() & device::kPsnMask;
+  free_handles_.pop_back();
+  by_handle_[id.handle] = &id;
+  return id;
+}
+
+Id& Manager::create(EventChannel& channel, uint64_t uid, uint16_t space, uint8_t qp_type) {
+  if (space == RDMA_PS_TCP) qp_type = IBV_QPT_RC;
+  if (space == RDMA_PS_UDP || space == RDMA_PS_IPOIB) qp_type = IBV_QPT_UD;
+  os::require(space == RDMA_PS_TCP || space == RDMA_PS_UDP || space == RDMA_PS_IPOIB || space == RDMA_PS_IB, EINVAL);
+  Id& id = add(space, static_cast<ibv_qp_type>(qp_type));
+  id.channel = &channel;
+  id.uid = uid;
+  return id;
+}
+
+Id& Manager::find(const EventChannel& channel, uint32_t handle) {
+  os::require(handle < by_handle_.size() && by_handle_[handle] != nullptr, ENOENT);
+  os::require(by_handle_[handle]->channel == &channel, EINVAL);
+  return *by_handle_[handle];
+}
+
+Id* Manager::lookup(Serial serial) {
+  const auto found = ids_.find(serial);
+  return found == ids_.end() ? nullptr : &found->second;
+}
+
+uint32_t Manager::destroy(Id& id) {
+  // Requests that the program has not seen go with their listener.
+  std::vector<Serial> unseen(id.waiting.begin(), id.waiting.end());
+  if (id.channel != nullptr) {
+    for (const Event& event : id.channel->retract([&](const Event& one) { return one.owner == id.serial; })) {
+      if (event.response.event == RDMA_CM_EVENT_CONNECT_REQUEST)
+        unseen.push_back(by_handle_[event.response.id]->serial);
+    }
+  }
+  for (const Serial request : unseen) destroy(ids_.at(request));
+  abandon(id);
+  part(id, State::kClosed);
+  std::erase_if(groups_, [&](const auto& group) { return group.second.id == id.serial; });
+  const uint32_t reported = id.events_reported;
+  by_handle_[id.handle] = nullptr;
+  free_handles_.push_back(id.handle);
+  ids_.erase(Serial{id.serial});
+  return reported;
+}
+
+void Manager::destroy_all(const EventChannel& channel) {
+  for (Id* const& id : by_handle_) {
+    if (id != nullptr && id->channel == &channel) destroy(*id);
+  }
+}
+
+uint32_t Manager::migrate(Id& id, EventChannel& to) {
+  for (const Event& event : id.channel->retract([&](const Event& one) { return one.owner == id.serial; }))
+    to.raise(event);
+  id.channel = &to;
+  return id.events_reported;
+}
+
+std::optional<ucma_abi_event_resp> Manager::take_event(EventChannel& channel) {
+  const std::optional<Event> event = channel.take();
+  if (!event) return std::nullopt;
+  Id& owner = ids_.at(event->owner);
+  ++owner.events_reported;
+  if (event->group != 0) ++groups_.at(event->group).events_reported;
+  if (event->response.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+    by_handle_[event->response.id]->channel = &channel;
+    ++owner.room;
+    offer_requests(owner);
+  }
+  return event->response;
+}
+
+Event Manager::event_for(const Id& id, rdma_cm_event_type type, int status) {
+  return {id.serial, 0, {.uid = id.uid, .id = id.handle, .event = type, .status = static_cast<uint32_t>(status)}};
+}
+
+// As in Linux, a request that has not been accepted has no events of its own.
+void Manager::raise(const Id& id, const Event& event) {
+  if (id.uid != 0) id.channel->raise(event);
+}
+
+void Manager::enter(Id& id, State state, os::Duration patience) {
+  id.state = state;
+  timers_.erase({std::exchange(id.deadline, os::kNever), id.serial});
+  if (patience == os::Duration{}) return;
+  id.deadline = os::Clock::now() + patience;
+  timers_.emplace(id.deadline, id.serial);
+  task_.attend_at(id.deadline);
+}
+
+void Manager::attend() {
+  lines_.receive(
+      [&](LineId line, const Message* message) { message != nullptr ? receive(line, *message) : on_hang_up(line); });
+  notice_failures();
+  notice_ended_qps();
+  for (const os::Instant now = os::Clock::now(); !timers_.empty() && timers_.begin()->first <= now;) {
+    Id& id = ids_.at(timers_.begin()->second);
+    enter(id, id.state);
+    id.state == State::kResolvingAddress ? continue_resolving(id) : on_timeout(id);
+  }
+  if (!timers_.empty()) task_.attend_at(timers_.begin()->first);
+}
+
+// A driver answers a catastrophic error by removing its device.
+void Manager::notice_failures() {
+  for (const Interface& interface : interfaces_.all()) {
+    if (!interface.adapter->failed() || !failed_.insert(&interface).second) continue;
+    for (auto& [serial, id] : ids_) {
+      if (id.interface != &interface) continue;
+      abandon(id);
+      part(id, State::kDeviceRemoved);
+      raise(id, RDMA_CM_EVENT_DEVICE_REMOVAL);
+    }
+  }
+}
+
+}  // namespace softhca::cm

@@ -1,0 +1,105 @@
+// A process's connection manager: what Linux does behind /dev/infiniband/rdma_cm.
+#pragma once
+
+#include <random>
+#include <set>
+
+#include "cm/id.h"
+#include "fabric/local/local_fabric.h"
+
+namespace softhca::cm {
+
+// Every call is made under `lock`, and throws as the kernel would fail.
+class Manager final : private device::Task {
+ public:
+  Manager(device::Process& process, fabric::LocalFabric& fabric, const std::deque<device::Device>& devices);
+  Manager(const Manager&) = delete;
+  Manager& operator=(const Manager&) = delete;
+  ~Manager();
+
+  // The work lock: messages and timers must not change an id in the middle of a call.
+  [[nodiscard]] auto lock() { return process_.progress().pause(); }
+  [[nodiscard]] Lines& lines() { return lines_; }
+
+  // manager.cpp: ids and their events. What returns a number returns how many events the program has been given.
+  Id& create(EventChannel& channel, uint64_t uid, uint16_t space, uint8_t qp_type);
+  Id& find(const EventChannel& channel, uint32_t handle);
+  uint32_t destroy(Id& id);
+  void destroy_all(const EventChannel& channel);
+  uint32_t migrate(Id& id, EventChannel& to);
+  // After reading a count from the channel. Nothing, if that event has been retracted since.
+  std::optional<ucma_abi_event_resp> take_event(EventChannel& channel);
+
+  // addressing.cpp
+  void set_option(Id& id, uint32_t level, uint32_t name, std::span<const std::byte> value);
+  void bind(Id& id, const SocketAddress& address);
+  void listen(Id& id, uint32_t backlog);
+  void resolve_address(Id& id, const SocketAddress& source, SocketAddress destination, os::Duration timeout);
+  void resolve_route(Id& id);
+
+  // connection.cpp
+  void connect(Id& id, const Parameters& parameters);
+  void accept(Id& id, uint64_t uid, const Parameters& parameters);
+  void reject(Id& id, uint8_t reason, const Parameters& parameters);
+  void disconnect(Id& id);
+  void notify(Id& id, uint32_t event);
+
+  // multicast.cpp
+  uint32_t join(Id& id, uint64_t uid, const SocketAddress& group);
+  uint32_t leave(const EventChannel& channel, uint32_t group);
+
+ private:
+  struct Group {
+    Serial id;
+    uint32_t events_reported = 0;
+  };
+
+  void attend() override;
+  Id& add(uint16_t space, ibv_qp_type qp_type);
+  Id* lookup(Serial serial);
+  // Also starts the timer that the state has.
+  void enter(Id& id, State state, os::Duration patience = {});
+
+  void notice_failures();
+  static Event event_for(const Id& id, rdma_cm_event_type type, int status);
+  static void raise(const Id& id, const Event& event);
+  static void raise(const Id& id, rdma_cm_event_type type, int status = 0) { raise(id, event_for(id, type, status)); }
+
+  void continue_resolving(Id& id);
+
+  void send(const Id& id, Message::Kind kind, const Parameters& parameters = {}, Reason reason = {});
+  void receive(LineId line, const Message& message);
+  void on_request(LineId line, const Message& request);
+  void offer_requests(Id& listener);
+  void on_reply(Id& id, const Message& reply);
+  void on_reject(Id& id, Reason reason, const Parameters& parameters = {});
+  void on_disconnect_request(Id& id);
+  void on_hang_up(LineId line);
+  void on_timeout(Id& id);
+  void establish_iwarp(Id& id);
+  void close_iwarp(Id& id);
+  void notice_ended_qps();
+  // Tells the peer, as destroying the id does.
+  void abandon(Id& id);
+  void part(Id& id, State state);
+
+  device::Process& process_;
+  fabric::LocalFabric& fabric_;
+  Ports ports_;
+  Interfaces interfaces_;
+  Lines lines_;
+  std::minstd_rand psns_;
+  Serial last_serial_ = 0;
+  std::map<Serial, Id> ids_;
+  std::vector<Id*> by_handle_;
+  std::vector<uint32_t> free_handles_;
+  std::map<std::pair<LineId, Serial>, Serial> by_peer_;  // ids that requests have made
+  std::set<std::pair<os::Instant, Serial>> timers_;
+  std::set<Serial> iwarp_connections_;
+  std::set<const Interface*> failed_;
+  uint32_t last_group_ = 0;
+  std::map<uint32_t, Group> groups_;
+  device::Progress::Enrolment task_;
+};
+
+}  // namespace softhca::cm

@@ -1,0 +1,38 @@
+// What two connection managers say to each other: InfiniBand's REQ, REP, RTU, REJ, DREQ and DREP.
+#pragma once
+
+#include <rdma/rdma_cma.h>
+#include <rdma/rdma_cma_abi.h>
+
+#include "fabric/local/claims.h"
+
+namespace softhca::cm {
+
+using fabric::SocketAddress;
+using fabric::Terminus;
+using Parameters = ucma_abi_conn_param;
+
+// Names an id within its process, and is not used again for another. Never 0.
+using Serial = uint64_t;
+
+// InfiniBand's reasons for a rejection.
+enum class Reason : uint8_t { kTimeout = 4, kNoListener = 8, kConsumer = 28, kVendorOption = 35 };
+
+struct Message {
+  enum class Kind : uint8_t { kRequest, kReply, kReady, kReject, kDisconnectRequest, kDisconnectReply };
+
+  Kind kind;
+  Reason reason;
+  uint8_t qp_type;
+  uint8_t tos;
+
+  uint32_t psn;  // that the sender's QP expects first
+  Serial from;
+  Serial to;  // the listener, for a request; 0 before the reply has named the other end
+  SocketAddress source;
+  SocketAddress destination;
+  Terminus terminus;
+  Parameters parameters;
+};
+
+}  // namespace softhca::cm

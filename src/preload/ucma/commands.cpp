@@ -1,0 +1,171 @@
+#include "preload/ucma/commands.h"
+
+#include <cstring>
+
+#include "os/tools.h"
+
+namespace softhca::preload::ucma {
+namespace {
+
+// Commands and responses have grown at their ends, so librdmacm's may be shorter or longer than ours.
+template <class Fields>
+Fields decode(Command command) {
+  Fields fields{};
+  std::memcpy(&fields, command.data(), std::min(command.size(), sizeof fields));
+  return fields;
+}
+
+template <class Fields, class Response>
+void answer(const Fields& command, const Response& response) {
+  std::memcpy(os::pointer_to(command.response), &response, std::min<size_t>(command.out, sizeof response));
+}
+
+cm::SocketAddress address_in(const sockaddr_in6& field) {
+  os::require(field.sin6_family == AF_INET || field.sin6_family == AF_INET6, EINVAL);
+  return cm::from_sockaddr(reinterpret_cast<const sockaddr*>(&field));
+}
+
+ib_uverbs_qp_attr abi_attributes(const cm::Id& id, uint32_t qp_state) {
+  int mask = 0;
+  const ibv_qp_attr attributes = cm::qp_attributes(id, qp_state, mask);
+  return {.qp_attr_mask = static_cast<uint32_t>(mask),
+          .qp_state = attributes.qp_state,
+          .path_mtu = attributes.path_mtu,
+          .qkey = attributes.qkey,
+          .rq_psn = attributes.rq_psn,
+          .sq_psn = attributes.sq_psn,
+          .dest_qp_num = attributes.dest_qp_num,
+          .qp_access_flags = attributes.qp_access_flags,
+          .ah_attr = cm::to_abi(attributes.ah_attr),
+          .max_rd_atomic = attributes.max_rd_atomic,
+          .max_dest_rd_atomic = attributes.max_dest_rd_atomic,
+          .min_rnr_timer = attributes.min_rnr_timer,
+          .port_num = attributes.port_num,
+          .timeout = attributes.timeout,
+          .retry_cnt = attributes.retry_cnt,
+          .rnr_retry = attributes.rnr_retry};
+}
+
+// Decodes the command, and calls act(id, fields).
+template <class Fields, class Act>
+void on_id(const Session& session, Command command, Act act) {
+  const auto fields = decode<Fields>(command);
+  cm::Id& id = session.manager.find(session.channel, fields.id);
+  os::require(id.state != cm::State::kDeviceRemoved, ENXIO);
+  act(id, fields);
+}
+
+// False if the command is none of these.
+bool run_addressing(const Session& session, Command command) {
+  cm::Manager& manager = session.manager;
+  switch (command_of(command)) {
+    case UCMA_CMD_SET_OPTION:
+      on_id<ucma_abi_set_option>(session, command, [&](cm::Id& id, const auto& fields) {
+        manager.set_option(id, fields.level, fields.optname, {os::pointer_to(fields.optval), fields.optlen});
+      });
+      return true;
+    case UCMA_CMD_BIND_IP:
+      on_id<ucma_abi_bind_ip>(session, command,
+                              [&](cm::Id& id, const auto& fields) { manager.bind(id, address_in(fields.addr)); });
+      return true;
+    case UCMA_CMD_LISTEN:
+      on_id<ucma_abi_listen>(session, command,
+                             [&](cm::Id& id, const auto& fields) { manager.listen(id, fields.backlog); });
+      return true;
+    case UCMA_CMD_RESOLVE_IP:
+      on_id<ucma_abi_resolve_ip>(session, command, [&](cm::Id& id, const auto& fields) {
+        const bool has_source = fields.src_addr.sin6_family != AF_UNSPEC;
+        manager.resolve_address(id, has_source ? address_in(fields.src_addr) : cm::SocketAddress{},
+                                address_in(fields.dst_addr), std::chrono::milliseconds(fields.timeout_ms));
+      });
+      return true;
+    case UCMA_CMD_RESOLVE_ROUTE:
+      on_id<ucma_abi_resolve_route>(session, command,
+                                    [&](cm::Id& id, const auto& /*fields*/) { manager.resolve_route(id); });
+      return true;
+    case UCMA_CMD_QUERY_ROUTE:
+      on_id<ucma_abi_query>(session, command,
+                            [](cm::Id& id, const auto& fields) { answer(fields, cm::describe_route(id)); });
+      return true;
+    case UCMA_CMD_JOIN_IP_MCAST:
+      on_id<ucma_abi_join_ip_mcast>(session, command, [&](cm::Id& id, const auto& fields) {
+        answer(fields, manager.join(id, fields.uid, address_in(fields.addr)));
+      });
+      return true;
+    default: return false;
+  }
+}
+
+bool run_connection(const Session& session, Command command) {
+  cm::Manager& manager = session.manager;
+  switch (command_of(command)) {
+    case UCMA_CMD_INIT_QP_ATTR:
+      on_id<ucma_abi_init_qp_attr>(session, command, [](cm::Id& id, const auto& fields) {
+        answer(fields, abi_attributes(id, fields.qp_state));
+      });
+      return true;
+    case UCMA_CMD_CONNECT:
+      on_id<ucma_abi_connect>(session, command,
+                              [&](cm::Id& id, const auto& fields) { manager.connect(id, fields.conn_param); });
+      return true;
+    case UCMA_CMD_ACCEPT:
+      on_id<ucma_abi_accept>(
+          session, command, [&](cm::Id& id, const auto& fields) { manager.accept(id, fields.uid, fields.conn_param); });
+      return true;
+    case UCMA_CMD_REJECT:
+      on_id<ucma_abi_reject>(session, command, [&](cm::Id& id, const auto& fields) {
+        cm::Parameters parameters{.private_data_len = fields.private_data_len};
+        std::memcpy(parameters.private_data, fields.private_data, fields.private_data_len);
+        manager.reject(id, fields.reason, parameters);
+      });
+      return true;
+    case UCMA_CMD_NOTIFY:
+      on_id<ucma_abi_notify>(session, command,
+                             [&](cm::Id& id, const auto& fields) { manager.notify(id, fields.event); });
+      return true;
+    case UCMA_CMD_DISCONNECT:
+      on_id<ucma_abi_disconnect>(session, command, [&](cm::Id& id, const auto& /*fields*/) { manager.disconnect(id); });
+      return true;
+    default: return false;
+  }
+}
+
+}  // namespace
+
+uint32_t command_of(Command command) {
+  return command.size() < sizeof(ucma_abi_cmd_hdr) ? UINT32_MAX : decode<ucma_abi_cmd_hdr>(command).cmd;
+}
+
+bool run_command(const Session& session, Command command) {
+  cm::Manager& manager = session.manager;
+  os::note_post();
+  const uint32_t number = command_of(command);
+  if (number == UCMA_CMD_GET_EVENT) {
+    const std::optional<ucma_abi_event_resp> event = manager.take_event(session.channel);
+    if (event) answer(decode<ucma_abi_get_event>(command), *event);
+    return event.has_value();
+  }
+  if (number == UCMA_CMD_CREATE_ID) {
+    const auto fields = decode<ucma_abi_create_id>(command);
+    answer(fields, manager.create(session.channel, fields.uid, fields.ps, fields.qp_type).handle);
+  } else if (number == UCMA_CMD_DESTROY_ID) {
+    const auto fields = decode<ucma_abi_destroy_id>(command);
+    answer(fields, manager.destroy(manager.find(session.channel, fields.id)));
+  } else if (number == UCMA_CMD_LEAVE_MCAST) {
+    const auto fields = decode<ucma_abi_destroy_id>(command);
+    answer(fields, manager.leave(session.channel, fields.id));
+  } else if (number == UCMA_CMD_MIGRATE_ID) {
+    const auto fields = decode<ucma_abi_migrate_id>(command);
+    const cm::EventChannel* from = session.channel_at(static_cast<int>(fields.fd));
+    os::require(from != nullptr, EINVAL);
+    answer(fields, manager.migrate(manager.find(*from, fields.id), session.channel));
+  } else {
+    // Among the rest is the bind by which librdmacm probes for AF_IB. Refusing that keeps it to the commands above.
+    os::require(run_addressing(session, command) || run_connection(session, command), ENOSYS);
+  }
+  return true;
+}
+
+void pretend_destroyed(Command command) { answer(decode<ucma_abi_destroy_id>(command), uint32_t{0}); }
+
+}  // namespace softhca::preload::ucma

@@ -1,0 +1,22 @@
+// The commands that librdmacm writes to its character device.
+#pragma once
+
+#include "cm/manager.h"
+
+namespace softhca::preload::ucma {
+
+using Command = std::span<const std::byte>;
+
+struct Session {
+  cm::Manager& manager;
+  cm::EventChannel& channel;
+  cm::EventChannel* (*channel_at)(int fd);
+};
+
+// A number that is no command's, if the bytes are too few.
+uint32_t command_of(Command command);
+// Under the manager's lock. For an event, a count has been read already; false if that event has been retracted since.
+bool run_command(const Session& session, Command command);
+void pretend_destroyed(Command command);
+
+}  // namespace softhca::preload::ucma

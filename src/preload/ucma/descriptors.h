@@ -1,0 +1,14 @@
+// libc's calls, as librdmacm gets them. Those that are not about its character device are passed on.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/types.h>
+
+namespace softhca::preload::ucma {
+
+int open_descriptor(const char* path, int flags, mode_t mode);
+int examine_descriptor(int fd, struct stat* status);
+ssize_t write_descriptor(int fd, const void* bytes, size_t size);
+int close_descriptor(int fd);
+
+}  // namespace softhca::preload::ucma
