@@ -127,9 +127,12 @@ void Manager::enter(Id& id, State state, os::Duration patience) {
 }
 
 void Manager::attend() {
-  lines_.receive(
-      [&](LineId line, const Message* message) { message != nullptr ? receive(line, *message) : on_hang_up(line); });
   notice_failures();
+  lines_.receive([&](LineId line, const Message* message) {
+    // A peer on the same adapter says goodbye because of a failure, which must be told instead.
+    notice_failures();
+    message != nullptr ? receive(line, *message) : on_hang_up(line);
+  });
   notice_ended_qps();
   for (const os::Instant now = os::Clock::now(); !timers_.empty() && timers_.begin()->first <= now;) {
     Id& id = ids_.at(timers_.begin()->second);

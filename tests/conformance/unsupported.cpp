@@ -57,8 +57,7 @@ TEST_F(OptionalFeatures, OnDemandPaging) {
   const bool advertised = (device_.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
   const Pages pages(kPage);
   // Linux checks the flag before it asks the driver, and calls it invalid.
-  EXPECT_EQ(refusal(ibv_reg_mr(pd_, pages.data(), kPage, IBV_ACCESS_ON_DEMAND)),
-            advertised ? 0 : unless_rxe(EOPNOTSUPP, EINVAL));
+  EXPECT_EQ(refusal(ibv_reg_mr(pd_, pages.data(), kPage, IBV_ACCESS_ON_DEMAND)), advertised ? 0 : EINVAL);
   if (!advertised) {
     ibv_sge sge = end_.memory.sge(0, kPage);
     EXPECT_EQ(ibv_advise_mr(pd_, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &sge, 1), EOPNOTSUPP);

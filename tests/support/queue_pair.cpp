@@ -36,7 +36,7 @@ Owned<ibv_qp> create_extended(ibv_pd* pd, ibv_qp_init_attr& init) {
 
 int required_attributes(ibv_qp_type type, ibv_qp_state to) {
   const bool datagram = type == IBV_QPT_UD;
-  const bool reliable = type == IBV_QPT_RC;
+  const bool reliable = type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
   switch (to) {
     case IBV_QPS_INIT: return IBV_QP_PKEY_INDEX | IBV_QP_PORT | (datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
     case IBV_QPS_RTR:
@@ -188,6 +188,13 @@ ibv_wc_status QueuePair::execute(const Request& request) const {
   EXPECT_EQ(completion.wr_id, request.id);
   EXPECT_EQ(completion.qp_num, qp_->qp_num);
   return completion.status;
+}
+
+ibv_wc QueuePair::execute_raw(ibv_send_wr request) const {
+  request.send_flags |= IBV_SEND_SIGNALED;
+  ibv_send_wr* refused = nullptr;
+  must(ibv_post_send(get(), &request, &refused), "ibv_post_send");
+  return next_completion(qp_->send_cq);
 }
 
 int QueuePair::try_receive(std::vector<ibv_sge> sges, uint64_t id) const {

@@ -83,6 +83,8 @@ class QueuePair {
   void post(const Request& request) const;
   // Posts, and waits for the completion.
   ibv_wc_status execute(const Request& request) const;
+  // The same, for what a Request cannot say.
+  ibv_wc execute_raw(ibv_send_wr request) const;
 
   // These use the SRQ if the QP has one.
   int try_receive(std::vector<ibv_sge> sges, uint64_t id = 0) const;

@@ -30,6 +30,10 @@ void Destroy::operator()(ibv_cq* cq) const { EXPECT_EQ(ibv_destroy_cq(cq), 0); }
 void Destroy::operator()(ibv_srq* srq) const { EXPECT_EQ(ibv_destroy_srq(srq), 0); }
 void Destroy::operator()(ibv_qp* qp) const { EXPECT_EQ(ibv_destroy_qp(qp), 0); }
 
+void Destroy::operator()(ibv_mw* mw) const { EXPECT_EQ(ibv_dealloc_mw(mw), 0); }
+void Destroy::operator()(ibv_dm* dm) const { EXPECT_EQ(ibv_free_dm(dm), 0); }
+void Destroy::operator()(ibv_xrcd* xrcd) const { EXPECT_EQ(ibv_close_xrcd(xrcd), 0); }
+
 void fail(int error, const char* step) { throw std::system_error(error, std::generic_category(), step); }
 
 void must(int result, const char* step) {

@@ -36,6 +36,9 @@ struct Destroy {
   void operator()(ibv_cq* cq) const;
   void operator()(ibv_srq* srq) const;
   void operator()(ibv_qp* qp) const;
+  void operator()(ibv_mw* mw) const;
+  void operator()(ibv_dm* dm) const;
+  void operator()(ibv_xrcd* xrcd) const;
 };
 
 template <typename Object>

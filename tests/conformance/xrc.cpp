@@ -1,0 +1,127 @@
+// XRC: one connection that reaches SRQs in several processes.
+#include <fcntl.h>
+
+#include "support/descriptor.h"
+#include "support/peer.h"
+#include "support/wait.h"
+
+namespace softhca::test {
+namespace {
+
+// An XRC SRQ in the domain of a file that the test's process has open.
+struct XrcMember {
+  XrcMember(Endpoint& end, pid_t pid, int fd) {
+    const Descriptor file(open(("/proc/" + std::to_string(pid) + "/fd/" + std::to_string(fd)).c_str(), O_RDONLY),
+                          "open");
+    ibv_xrcd_init_attr domain{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, file.get(), O_CREAT};
+    xrcd = own(ibv_open_xrcd(end.context.get(), &domain), "ibv_open_xrcd");
+    ibv_srq_init_attr_ex init{
+        .attr = {4, 1},
+        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+        .srq_type = IBV_SRQT_XRC,
+        .pd = end.pd.get(),
+        .xrcd = xrcd.get(),
+        .cq = end.recv_cq.get()};
+    srq = own(ibv_create_srq_ex(end.context.get(), &init), "ibv_create_srq_ex");
+    must(ibv_get_srq_num(srq.get(), &srq_num), "ibv_get_srq_num");
+    ibv_sge sge = end.memory.sge(0, 5000);
+    ibv_recv_wr request{.wr_id = 7, .sg_list = &sge, .num_sge = 1};
+    ibv_recv_wr* refused = nullptr;
+    must(ibv_post_srq_recv(srq.get(), &request, &refused), "ibv_post_srq_recv");
+  }
+
+  Owned<ibv_xrcd> xrcd;
+  Owned<ibv_srq> srq;
+  uint32_t srq_num = 0;
+  Owned<ibv_qp> target;
+};
+
+std::optional<XrcMember> peers_member;
+
+class Xrc : public testing::Test {
+ protected:
+  void SetUp() override {
+    SKIP_ON_RXE("has no XRC");
+    XrcMember& member = member_.emplace(local_, getpid(), file_.get());
+    peers_srq_ = peer_.run(
+        [pid = getpid(), fd = file_.get()](Endpoint& end) { return peers_member.emplace(end, pid, fd).srq_num; });
+    ibv_qp_init_attr_ex init{
+        .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = member.xrcd.get()};
+    member.target = own(ibv_create_qp_ex(local_.context.get(), &init), "ibv_create_qp_ex");
+    target_num_ = member.target->qp_num;
+    const QueuePair& sender = sender_.emplace(
+        local_.pd.get(),
+        ibv_qp_init_attr{.send_cq = local_.send_cq.get(), .cap = {4, 0, 1}, .qp_type = IBV_QPT_XRC_SEND});
+    Address address = sender.address();
+    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR}) {
+      Transition step = sender.transition(state, address);
+      must(ibv_modify_qp(member.target.get(), &step.attr, step.mask), "ibv_modify_qp");
+    }
+    address.qp_num = target_num_;
+    sender_->connect(address, kImpatient);
+  }
+
+  void TearDown() override {
+    peer_.run([] { peers_member.reset(); });
+  }
+
+  ibv_wc_status execute(uint32_t srq_num, Request request) {
+    ibv_send_wr raw = sender_.value().work_request(request);
+    raw.qp_type.xrc.remote_srqn = srq_num;
+    return sender_.value().execute_raw(raw).status;
+  }
+  ibv_wc_status send(uint32_t srq_num, uint64_t seed) {
+    return execute(srq_num, {.sges = {local_.memory.put({10000, 5000, seed})}});
+  }
+
+  Descriptor file_{memfd_create("xrcd", MFD_CLOEXEC), "memfd_create"};
+  Peer peer_{Shape{}};
+  Endpoint local_;
+  std::optional<XrcMember> member_;
+  std::optional<QueuePair> sender_;
+  uint32_t peers_srq_ = 0;
+  uint32_t target_num_ = 0;
+};
+
+TEST_F(Xrc, EachRequestGoesToTheSrqThatItNames) {
+  ASSERT_EQ(send(peers_srq_, 1), IBV_WC_SUCCESS);
+  ASSERT_EQ(send(member_.value().srq_num, 2), IBV_WC_SUCCESS);
+  const ibv_wc completion = next_completion(local_.recv_cq.get());
+  EXPECT_EQ(completion.qp_num, target_num_);
+  EXPECT_EQ(completion.byte_len, 5000U);
+  EXPECT_TRUE(local_.memory.holds({{0, 5000, 2}, {10000, 5000, 2}}));
+  peer_.run([](Endpoint& end) {
+    EXPECT_TRUE(completes(end.recv_cq.get(), 7));
+    EXPECT_TRUE(end.memory.holds({{0, 5000, 1}}));
+  });
+}
+
+TEST_F(Xrc, AWriteIsCheckedInTheSrqsDomain) {
+  const Request write{IBV_WR_RDMA_WRITE, {local_.memory.put({0, 3000, 3})}, peer_.memory()};
+  ASSERT_EQ(execute(peers_srq_, write), IBV_WC_SUCCESS);
+  peer_.run([](Endpoint& end) { EXPECT_TRUE(end.memory.holds({{0, 3000, 3}})); });
+  EXPECT_EQ(execute(member_.value().srq_num, write), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_TRUE(raises(local_.context.get(), IBV_EVENT_COMM_EST, member_.value().target.get()));
+  EXPECT_TRUE(raises(local_.context.get(), IBV_EVENT_QP_ACCESS_ERR, member_.value().target.get()));
+}
+
+TEST_F(Xrc, AnUnknownSrqIsAnInvalidRequest) { EXPECT_EQ(send(0xabcde, 1), IBV_WC_REM_INV_REQ_ERR); }
+
+TEST_F(Xrc, TheTargetLastsUntilItsLastHandleGoes) {
+  peer_.run([number = target_num_](Endpoint& end) {
+    XrcMember& member = peers_member.value();
+    ibv_qp_open_attr attributes{.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+                                .qp_num = number,
+                                .xrcd = member.xrcd.get(),
+                                .qp_type = IBV_QPT_XRC_RECV};
+    member.target = own(ibv_open_qp(end.context.get(), &attributes), "ibv_open_qp");
+  });
+  EXPECT_EQ(ibv_close_xrcd(member_.value().xrcd.get()), EBUSY);
+  member_.value().target.reset();
+  EXPECT_EQ(send(peers_srq_, 1), IBV_WC_SUCCESS);
+  peer_.run([] { peers_member.value().target.reset(); });
+  EXPECT_EQ(send(member_.value().srq_num, 2), IBV_WC_RETRY_EXC_ERR);
+}
+
+}  // namespace
+}  // namespace softhca::test
