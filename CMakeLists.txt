@@ -33,6 +33,7 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 find_library(VERBS_LIBRARY ibverbs REQUIRED)
+find_library(RDMACM_LIBRARY rdmacm REQUIRED)
 
 add_subdirectory(src)
 add_subdirectory(man)

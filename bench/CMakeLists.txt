@@ -4,6 +4,9 @@ target_link_libraries(ceilings PRIVATE softhca_os)
 add_executable(doorbells doorbells.cpp)
 target_link_libraries(doorbells PRIVATE Threads::Threads ${VERBS_LIBRARY})
 
+add_executable(connections connections.cpp)
+target_link_libraries(connections PRIVATE ${RDMACM_LIBRARY} ${VERBS_LIBRARY})
+
 if(BUILD_TESTING AND NOT SOFTHCA_SANITIZE)
   # Shows that every row can be measured. The figures are not judged.
   add_test(NAME bench.quick COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/bench.py

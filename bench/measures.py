@@ -81,6 +81,14 @@ def post_rate(register: str, list_length: int, setup: Setup) -> float:
     return find_number(r"^([\d.]+)$", result.stdout + result.stderr)
 
 
+def connections(setup: Setup) -> float:
+    """Seconds for 1,000. The program fails if they leave a descriptor or memory behind."""
+    launcher = [str(setup.bin / "softhca"), "run", "--adopt", setup.adopt, "--"]
+    command = [*launcher, str(setup.bin / "connections"), str(setup.count(1000))]
+    result = subprocess.run(command, capture_output=True, text=True)
+    return find_number(r"^([\d.]+)$", result.stdout + result.stderr)
+
+
 def count_system_calls(setup: Setup, command: Sequence[str]) -> float:
     with tempfile.TemporaryDirectory() as directory:
         logs = [Path(directory, end) for end in ("server", "client")]

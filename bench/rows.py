@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from measures import Setup, bandwidth, blocked_cpu, ceiling, latency, post_rate, system_calls, ucx_latency
+from measures import Setup, bandwidth, blocked_cpu, ceiling, connections, latency, post_rate, system_calls, ucx_latency
 
 Measure = Callable[[Setup], float]
 
@@ -70,6 +70,7 @@ ROWS = [
     system_call_row("ib_write_lat", 2),
     system_call_row("ib_send_lat", 2),
     Row("CPU while blocked on a channel", "%", blocked_cpu, goal=Goal(at_most=0)),
+    Row("1,000 connections made and closed", "s", connections, goal=Goal(at_most=5)),
     doorbell_row("single posts", 1),
     doorbell_row("lists of 16", 16),
 ]

@@ -6,7 +6,6 @@ foreach(name rounding held_back ceiling full_queue doorbells)
 endforeach()
 
 # tutorial/CMakeLists.txt is a user's project, and needs an installed softhca.
-find_library(RDMACM_LIBRARY rdmacm REQUIRED)
 foreach(name server client)
   add_executable(tutorial_${name} tutorial/${name}.c)
   target_link_libraries(tutorial_${name} PRIVATE ${RDMACM_LIBRARY} ${VERBS_LIBRARY})

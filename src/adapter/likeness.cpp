@@ -97,7 +97,8 @@ int resemblance(const DeviceReport& report, const Profile& device, const Profile
   int score = same_driver ? 100 : 1;
   for (const Setting& setting : report.settings) {
     const Key& key = find_key(setting.key);
-    if (value_text(device, key) == value_text(builtin, key)) score += key.name == "link_layer" ? 4 : 1;
+    if (value_text(device, key) == value_text(builtin, key))
+      score += key.name == "link_layer" || key.name == "vendor_part_id" ? 4 : 1;
   }
   return score;
 }

@@ -10,6 +10,9 @@ using Kind = Message::Kind;
 
 // Linux sends a message 16 times, 4.3 s apart.
 constexpr os::Duration kPatience = std::chrono::seconds(69);
+// For a port that is bound to start listening. Servers tell their port in between, and count on a real client's
+// slowness.
+constexpr os::Duration kGrace = std::chrono::milliseconds(250);
 constexpr os::Duration kTimewait = std::chrono::milliseconds(1 << (kPacketLifeTime + 1 - 8));
 
 // What InfiniBand's messages have room for, less the addresses in a request. iWARP carries whatever librdmacm can.
@@ -80,13 +83,26 @@ void Manager::connect(Id& id, const Parameters& parameters) {
   os::require(id.state == State::kRouteResolved && parameters.valid != 0, EINVAL);
   check_private_data(id, Kind::kRequest, parameters);
   os::require(!id.is_iwarp() || process_.managed_qps().can_connect(parameters.qp_num), EINVAL);
-  const auto listener = ports_.find_listener(id.located.node, id.located.is_machine_address, id.space, id.destination);
-  id.line = listener ? lines_.open(listener->process) : 0;
-  if (!listener || id.line == 0) return on_reject(id, Reason::kNoListener);
   make_offer(id, parameters);
   id.retry_count = std::min<uint8_t>(parameters.retry_count, 7);
+  id.unsent = parameters;
+  id.gives_up_at = os::Clock::now() + kGrace;
+  send_request(id);
+}
+
+void Manager::send_request(Id& id) {
+  const auto port_is = [&](Claim::Kind kind) {
+    return ports_.has(kind, id.located.node, id.space, id.destination.port);
+  };
+  const bool in_grace = os::Clock::now() < id.gives_up_at && port_is(Claim::Kind::kBound);
+  const auto listener = ports_.find_listener(id.located.node, id.located.is_machine_address, id.space, id.destination);
+  if (!listener && in_grace) return enter(id, State::kRequestSent, std::chrono::milliseconds(1));
+  id.line = listener ? lines_.open(listener->process) : 0;
+  // Linux takes a request for a port that listens on other addresses, and then turns it down.
+  if (!listener || id.line == 0)
+    return on_reject(id, port_is(Claim::Kind::kListening) ? Reason::kConsumer : Reason::kNoListener);
   id.peer = listener->serial;
-  send(id, Kind::kRequest, parameters);
+  send(id, Kind::kRequest, id.unsent);
   id.peer = 0;
   enter(id, State::kRequestSent, kPatience);
 }
@@ -296,6 +312,8 @@ void Manager::on_timeout(Id& id) {
   if (id.state == State::kTimewait) {
     enter(id, State::kClosed);
     raise(id, RDMA_CM_EVENT_TIMEWAIT_EXIT);
+  } else if (id.line == 0) {
+    send_request(id);
   } else if (id.state == State::kDisconnectSent) {
     part(id, State::kTimewait);
     raise(id, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);

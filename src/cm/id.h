@@ -55,7 +55,7 @@ struct Id {
   SocketAddress source;
   SocketAddress destination;
   Destination located{};
-  os::Instant gives_up_at{};  // of an address's resolution
+  os::Instant gives_up_at{};  // of a wait for an address, or for a listener
   Terminus far{};
 
   // A listener's.
@@ -72,6 +72,7 @@ struct Id {
   uint8_t responder_resources = 0;
   uint8_t initiator_depth = 0;
   uint8_t retry_count = 0;
+  Parameters unsent{};
   Parameters offered{};  // by the peer
 };
 

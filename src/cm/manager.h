@@ -68,6 +68,7 @@ class Manager final : private device::Task {
   void continue_resolving(Id& id);
 
   void send(const Id& id, Message::Kind kind, const Parameters& parameters = {}, Reason reason = {});
+  void send_request(Id& id);
   void receive(LineId line, const Message& message);
   void on_request(LineId line, const Message& request);
   void offer_requests(Id& listener);

@@ -115,6 +115,13 @@ void Ports::listen(Claim& claim) {
   claim.terms = terms;
 }
 
+bool Ports::has(Claim::Kind kind, const adapter::Text& node, uint16_t space, uint16_t port) const {
+  const std::lock_guard lock(registry_.claims().mutex);
+  return find([&](const Claim& claim) {
+           return has_port(claim.terms, space, port) && claim.terms.kind == kind && claim.terms.node == node;
+         }) != nullptr;
+}
+
 std::optional<Ports::Listener> Ports::find_listener(const adapter::Text& node, bool or_elsewhere, uint16_t space,
                                                     const SocketAddress& destination) const {
   const auto listens = [&](const Claim& claim) {

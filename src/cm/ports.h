@@ -40,6 +40,9 @@ class Ports {
   [[nodiscard]] std::optional<Listener> find_listener(const adapter::Text& node, bool or_elsewhere, uint16_t space,
                                                       const SocketAddress& destination) const;
 
+  // On any address.
+  [[nodiscard]] bool has(Claim::Kind kind, const adapter::Text& node, uint16_t space, uint16_t port) const;
+
  private:
   template <class Matches>
   const Claim* find(Matches matches) const;

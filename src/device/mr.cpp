@@ -103,7 +103,7 @@ MemoryRegion::MemoryRegion(Context& owner, const Registration& registration)
 
 void MemoryRegion::reregister(const Registration& registration) {
   owner().check_health();
-  os::require(registration.device_memory == nullptr, EOPNOTSUPP);
+  os::require(owner().profile().features.reregistration && registration.device_memory == nullptr, EOPNOTSUPP);
   auto pinned = std::make_unique<Pinned>(owner(), registration, pinned_.get());
   revoke();
   pinned_.swap(pinned);

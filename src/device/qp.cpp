@@ -68,6 +68,7 @@ QpRecord& QueuePair::describe(const QpRequest& request) {
   record_->missing_receive_is_fatal = profile.protocol.missing_receive_is_fatal;
   record_->bad_rkey_terminates = profile.protocol.bad_rkey_terminates;
   record_->rubbish_in_undefined = profile.strict.rubbish_in_undefined;
+  record_->sl_is_packet_type = profile.features.sl_is_packet_type && request.size.type == IBV_QPT_UD;
   record_->recv_cq = recv_cq_->record_offset();
   record_->send_cq = send_cq_->record_offset();
   record_->adapter = owner().device().position();

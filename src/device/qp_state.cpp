@@ -104,14 +104,17 @@ void QueuePair::query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creat
   if (all.qp_state != IBV_QPS_RESET) all.rq_psn = record_->expected_psn;
   if (qp_base.qp_type == IBV_QPT_UD) all.path_mtu = owner().profile().ports.active_mtu;
   all.cap = grant_.reported;
+  // A driver that echoes the request at creation tells the depths here.
+  all.cap.max_send_wr = grant_.enforced.max_send_wr;
+  all.cap.max_recv_wr = grant_.enforced.max_recv_wr;
   if ((mask & IBV_QP_STATE) != 0) qp_base.state = all.qp_state;
 
   // The mask only says what the program needs at least.
   const bool only_what_is_asked = owner().profile().strict.rubbish_in_undefined;
   attributes = only_what_is_asked ? rubbish<ibv_qp_attr>() : all;
   copy_attributes(attributes, all, mask);
-  creation = {qp_base.qp_context, qp_base.send_cq, qp_base.recv_cq,    qp_base.srq,
-              grant_.reported,    qp_base.qp_type, signal_all_ ? 1 : 0};
+  creation = {qp_base.qp_context, qp_base.send_cq,    qp_base.recv_cq, qp_base.srq, all.cap,
+              qp_base.qp_type,    signal_all_ ? 1 : 0};
 }
 
 void QueuePair::shut() {

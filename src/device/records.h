@@ -193,6 +193,7 @@ struct alignas(kCacheLine) QpRecord {
   bool missing_receive_is_fatal;
   bool bad_rkey_terminates;
   bool rubbish_in_undefined;
+  bool sl_is_packet_type;
   Offset recv_cq;
   Offset receives;
 

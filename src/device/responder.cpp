@@ -40,6 +40,12 @@ bool is_connected_to(const QpRecord& qp, const Envelope& sender) {
   return Gid{qp.dgid_prefix, qp.dgid_interface} == sender.sgid;
 }
 
+// As mlx5 reports it: a bit for the UDP header, and then 1 for IPv6 or 2 for IPv4.
+uint8_t packet_type(const Envelope& envelope) {
+  if (envelope.framing != Framing::kRoceV2) return envelope.framing == Framing::kRoceV1 ? 0 : envelope.sl;
+  return std::bit_cast<adapter::IpAddress>(envelope.dgid).is_ipv4() ? 0xa : 0x9;
+}
+
 uint32_t rights_for(const Operation& operation) {
   if (operation.is_write()) return IBV_ACCESS_REMOTE_WRITE;
   return operation.is_read() ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
@@ -242,7 +248,7 @@ class Responder {
            .immediate = op_.immediate,
            .src_qp = xrc_ == nullptr ? envelope_.src_qp : envelope_.dest_qp,
            .slid = envelope_.slid,
-           .sl = envelope_.sl,
+           .sl = qp_.sl_is_packet_type ? packet_type(envelope_) : envelope_.sl,
            .opcode = static_cast<uint8_t>(op_.is_send() ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM),
            .flags = flags,
            .carried_offset = carried_offset_,

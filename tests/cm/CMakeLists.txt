@@ -1,4 +1,3 @@
-find_library(RDMACM_LIBRARY rdmacm REQUIRED)
 add_test_program(cm_tests THREADS
   SOURCES addresses.cpp channels.cpp connections.cpp datagrams.cpp nodes.cpp support.cpp
   LIBRARIES softhca_test_support ${RDMACM_LIBRARY})

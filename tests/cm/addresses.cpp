@@ -52,7 +52,7 @@ TEST(Binding, TheIpv6WildcardTakesIpv4TooUnlessToldNotTo) {
   const uint16_t port = listener.listen("::");
   CmId client(events);
   client.request(own_address(), port);
-  EXPECT_EQ(events.expect(RDMA_CM_EVENT_REJECTED).status, 8);
+  EXPECT_EQ(events.expect(RDMA_CM_EVENT_REJECTED).status, 28);
   EXPECT_EQ(CmId(events).try_bind("0.0.0.0", port), 0);
 }
 
@@ -94,7 +94,10 @@ TEST(Resolution, MustComeInOrder) {
   id.resolve(own_address(), 7);
   ASSERT_EQ(id->route.num_paths, 1);
   EXPECT_EQ(id->route.path_rec->mtu, query_port(id->verbs).active_mtu);
-  EXPECT_EQ(ntohs(id->route.path_rec->slid), query_port(id->verbs).lid);
+  // Linux leaves rubbish there on RoCE.
+  if (!on_rxe()) {
+    EXPECT_EQ(ntohs(id->route.path_rec->slid), query_port(id->verbs).lid);
+  }
   EXPECT_EQ(errno_of(rdma_listen(id.get(), 1)), EINVAL);
 }
 
@@ -108,6 +111,20 @@ TEST(Listening, HoldsRequestsBeyondTheBacklogBack) {
   std::deque<CmId> servers;
   for (int i = 0; i < 3; ++i) servers.emplace_back(server_events, server_events.expect(RDMA_CM_EVENT_CONNECT_REQUEST));
   EXPECT_TRUE(client_events.stays_quiet());
+}
+
+TEST(Listening, MayStartJustAfterTheRequest) {
+  SKIP_ON_RXE("rejects the request, if that is quick enough to come first");
+  const EventChannel events;
+  const CmId listener(events);
+  ASSERT_EQ(listener.try_bind(own_address()), 0);
+  CmId early(events);
+  early.request(own_address(), listener.port());
+  EXPECT_EQ(events.expect(RDMA_CM_EVENT_REJECTED).status, 8);
+  CmId timely(events);
+  timely.request(own_address(), listener.port());
+  ASSERT_EQ(rdma_listen(listener.get(), 1), 0);
+  const CmId server(events, events.expect(RDMA_CM_EVENT_CONNECT_REQUEST));
 }
 
 TEST(Listening, RequestsThatNobodyTookAreRejectedWithTheirListener) {

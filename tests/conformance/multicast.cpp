@@ -18,6 +18,7 @@ void join_group(Endpoint& end) {
 void leave_group(Endpoint& end) { must(ibv_detach_mcast(end.qp.get(), &kGroup, kGroupLid), "ibv_detach_mcast"); }
 
 TEST(Multicast, EachAttachedQpGetsOneCopy) {
+  SKIP_ON_RXE("delivers nothing to this group when it is attached without the connection manager");
   constexpr Shape kShape{.type = IBV_QPT_UD};
   std::array peers{Peer(kShape), Peer(kShape), Peer(kShape)};
   for (Peer& peer : peers) peer.run([](Endpoint& end) { join_group(end); });
@@ -38,6 +39,7 @@ TEST(Multicast, EachAttachedQpGetsOneCopy) {
 }
 
 TEST(Multicast, ComesBackToItsSenderAndOutlivesAMember) {
+  SKIP_ON_RXE("delivers nothing to this group when it is attached without the connection manager");
   Peer peer(Shape{.type = IBV_QPT_UD});
   peer.run([](Endpoint& end) { join_group(end); });
   Endpoint sender({.type = IBV_QPT_UD});

@@ -55,6 +55,7 @@ TEST_F(Windows, OfType1GrantExactlyTheirRange) {
   ASSERT_EQ(bind_type_1(part()), IBV_WC_SUCCESS);
   EXPECT_NE(window_->rkey, unbound);
   EXPECT_EQ(peer_writes(place(window_->rkey), kLength), IBV_WC_SUCCESS);
+  SKIP_ON_RXE("checks an access against the region, not the window");
   EXPECT_EQ(peer_writes(place(window_->rkey) + kLength, 1), IBV_WC_REM_ACCESS_ERR);
   EXPECT_TRUE(region_.holds({{kStart, kLength, 9}}));
 }
@@ -126,7 +127,7 @@ TEST_F(Windows, ASendCanInvalidateOne) {
     EXPECT_EQ(end.qp.execute_raw(request).status, IBV_WC_SUCCESS);
   });
   const ibv_wc completion = next_completion(local_.recv_cq.get());
-  EXPECT_NE(completion.wc_flags & IBV_WC_WITH_INV, 0U);
+  EXPECT_EQ((completion.wc_flags & IBV_WC_WITH_INV) != 0, !on_rxe());
   EXPECT_EQ(completion.invalidated_rkey, rkey);
   EXPECT_TRUE(local_.memory.holds({{0, 100, 3}}));
   EXPECT_EQ(peer_writes(place(rkey), 8), IBV_WC_REM_ACCESS_ERR);

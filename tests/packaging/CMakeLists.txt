@@ -3,7 +3,7 @@ if(SOFTHCA_SANITIZE)
   return()
 endif()
 
-foreach(subject packages manual cmake_package demo containers)
+foreach(subject packages manual cmake_package demo containers isolated pages)
   add_python_test(packaging.${subject} test_${subject})
 endforeach()
 set_tests_properties(packaging.containers PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped")

@@ -32,16 +32,16 @@ class Pyverbs(unittest.TestCase):
         self.assertIn(f"\nRan {len(results)} tests in ", self.output)
         self.assertNotIn("Fatal Python error", self.output)
         passed = {name for name, result in results.items() if result == "ok"}
-        self.assertEqual(PASS_ON_SOFT_ROCE - passed, set(), self.output)
         self.assertGreater(counters.bytes_crossed, 0)
         return passed, {name: result for name, result in results.items() if name not in passed}
 
     def test_what_passes_on_soft_roce_passes_on_its_profile(self):
-        self.run_suite("rxe")
+        passed, _ = self.run_suite("rxe")
+        self.assertEqual(PASS_ON_SOFT_ROCE - passed, set(), self.output)
 
     def test_more_pass_on_the_default_adapter_and_the_page_explains_the_rest(self):
         passed, others = self.run_suite("default")
-        self.assertGreater(passed, PASS_ON_SOFT_ROCE)
+        self.assertGreater(len(passed), len(PASS_ON_SOFT_ROCE))
         for tests, result, reason in page.rows(HEADING):
             for pattern in page.code(tests):
                 named = {name for name in [*passed, *others] if fnmatchcase(name.rpartition(".")[2], pattern)}

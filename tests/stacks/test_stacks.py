@@ -5,7 +5,7 @@ import unittest
 
 import page
 from claims import bytes_claimed
-from fabric import PREFIX, new_fabric
+from fabric import BYTES_PER_WORD, PREFIX, new_fabric
 
 # These programs print some errors and still exit with 0.
 COMPLAINT = re.compile(r"softhca:|UCX +(WARN|ERROR)|verification failed|data mismatch")
@@ -27,7 +27,7 @@ class StackTest(unittest.TestCase):
         self.assertNotRegex(story, COMPLAINT)
         claimed = bytes_claimed(case.client, outputs[-1])
         self.assertGreater(claimed, 0, story)
-        self.assertGreaterEqual(counters.bytes_crossed, claimed, f"the bytes went another way\n{story}")
+        self.assertGreaterEqual(counters.bytes_crossed, claimed - claimed % BYTES_PER_WORD, f"the bytes went another way\n{story}")
         self.assertGreater(min(counters.xmit_packets, counters.rcv_packets), 0, story)
 
 

@@ -75,7 +75,7 @@ class Status(unittest.TestCase):
     def test_a_fabric_without_members(self):
         self.assertEqual(self.text(), "Fabric default: 0 processes\n")
         process = self.stopped()
-        self.assertEqual(self.facts("--fabric", "other"), {"fabric": "other", "adapters": [], "processes": []})
+        self.assertEqual(self.facts("--fabric", "other"), {"fabric": "other", "adapters": [], "processes": [], "listeners": []})
         process.kill()
         process.wait()
         self.assertEqual(self.facts()["processes"], [])
