@@ -54,6 +54,8 @@ class Isolated(InstallationTest):
             )
         finish(ctest)
         self.assertIn(f"0 tests failed out of {TESTS}", ctest.output())
+        # librdmacm never closes its devices, so the last fabrics to end are left for the next run to clear.
+        self.call(SOFTHCA, "run", "ibv_devinfo")
         self.assertEqual(list(self.runtime.iterdir()), [])
 
     def test_the_port_is_busy_on_a_shared_fabric_only(self):
