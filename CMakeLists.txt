@@ -27,6 +27,8 @@ endif()
 if(SOFTHCA_SANITIZE)
   add_compile_options(-fsanitize=${SOFTHCA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SOFTHCA_SANITIZE})
+  # That check opens a pipe, and so reports every virtual call in the tests that run out of descriptors.
+  add_compile_options(-fno-sanitize=vptr)
 endif()
 
 find_package(Threads REQUIRED)

@@ -15,6 +15,6 @@ function(add_python_test name)
   set_property(TEST ${name} PROPERTY ENVIRONMENT
     BUILD_DIR=${PROJECT_BINARY_DIR}
     CMAKE=${CMAKE_COMMAND}
-    PYTHONPATH=${PROJECT_SOURCE_DIR}/scripts/lib
+    PYTHONPATH=${PROJECT_SOURCE_DIR}/scripts/lib:${PROJECT_SOURCE_DIR}/tests/support
     SANITIZER_RUNTIME=${SOFTHCA_SANITIZER_RUNTIME})
 endfunction()

@@ -66,18 +66,17 @@ static inline void connect_to_itself(struct ibv_qp* qp) {
   struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
                              .path_mtu = port.active_mtu,
                              .dest_qp_num = qp->qp_num,
-                             .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+                             .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
                              .ah_attr = {.dlid = port.lid, .port_num = kPort},
-                             .min_rnr_timer = 12,
+                             .max_rd_atomic = 1, .max_dest_rd_atomic = 1, .min_rnr_timer = 12,
                              .port_num = kPort,
                              .timeout = 14,
                              .retry_cnt = 7,
                              .rnr_retry = 7};
-  if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
-    attr.ah_attr.is_global = 1;
-    attr.ah_attr.grh.hop_limit = 1;
-    check(ibv_query_gid(qp->context, kPort, 0, &attr.ah_attr.grh.dgid), "ibv_query_gid");
-  }
+  // RoCE needs the GID, and InfiniBand does not mind it.
+  attr.ah_attr.is_global = 1;
+  attr.ah_attr.grh.hop_limit = 1;
+  check(ibv_query_gid(qp->context, kPort, 0, &attr.ah_attr.grh.dgid), "ibv_query_gid");
   check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS), "to INIT");
   attr.qp_state = IBV_QPS_RTR;
   check(ibv_modify_qp(qp, &attr,
@@ -91,14 +90,14 @@ static inline void connect_to_itself(struct ibv_qp* qp) {
         "to RTS");
 }
 
-static inline struct Loop open_loop(struct ibv_pd* pd, int cq_entries, uint32_t sends, uint32_t receives) {
+static inline struct Loop open_loop_on(struct ibv_comp_channel* channel, struct ibv_pd* pd, int cq_entries, uint32_t sends, uint32_t receives) {
   struct Loop loop;
   void* page = aligned_alloc(kPageBytes, kPageBytes);
   check_created(page, "aligned_alloc");
   memset(page, 0, kPageBytes);
-  loop.page = ibv_reg_mr(pd, page, kPageBytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+  loop.page = ibv_reg_mr(pd, page, kPageBytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
   check_created(loop.page, "ibv_reg_mr");
-  loop.cq = ibv_create_cq(pd->context, cq_entries, NULL, NULL, 0);
+  loop.cq = ibv_create_cq(pd->context, cq_entries, NULL, channel, 0);
   check_created(loop.cq, "ibv_create_cq");
 
   struct ibv_qp_init_attr init = {
@@ -112,6 +111,10 @@ static inline struct Loop open_loop(struct ibv_pd* pd, int cq_entries, uint32_t 
   loop.granted = init.cap;
   connect_to_itself(loop.qp);
   return loop;
+}
+
+static inline struct Loop open_loop(struct ibv_pd* pd, int cq_entries, uint32_t sends, uint32_t receives) {
+  return open_loop_on(NULL, pd, cq_entries, sends, receives);
 }
 
 static inline void close_loop(const struct Loop* loop) {
@@ -129,6 +132,16 @@ static inline struct ibv_sge message_source(const struct Loop* loop) {
 }
 
 static inline uintptr_t message_target(const struct Loop* loop) { return (uintptr_t)loop->page->addr + kPageBytes / 2; }
+
+static inline uint64_t* source_word(const struct Loop* loop) { return (uint64_t*)loop->page->addr; }
+static inline uint64_t* target_word(const struct Loop* loop) { return (uint64_t*)message_target(loop); }
+
+// For the examples that take the word "fixed".
+static inline bool is_fixed(int argc, char** argv) {
+  if (argc == 1 || (argc == 2 && strcmp(argv[1], "fixed") == 0)) return argc == 2;
+  fprintf(stderr, "usage: %s [fixed]\n", argv[0]);
+  exit(2);
+}
 
 // Posts one signalled SEND or RDMA WRITE, and returns what ibv_post_send does.
 static inline int post_send(const struct Loop* loop, enum ibv_wr_opcode opcode, uint64_t id) {

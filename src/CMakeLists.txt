@@ -10,6 +10,6 @@ option(SOFTHCA_UNITY "Compile each library and program as one translation unit" 
 set(CMAKE_UNITY_BUILD ${SOFTHCA_UNITY})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
-foreach(room os adapter device fabric cm preload cli)
+foreach(room os adapter report device fabric cm check fault trace preload cli)
   add_subdirectory(${room})
 endforeach()

@@ -292,6 +292,14 @@ void Table::release_all(Owner owner) {
   for (Handle handle = kFirstHandle; handle < Index::end_of(*this); ++handle) release(handle, owner);
 }
 
+uint64_t Table::held_by(Owner owner) const {
+  uint64_t units = 0;
+  for (Handle handle = kFirstHandle; handle < Index::end_of(*this); ++handle) {
+    if (extents_[handle].owner == owner) units += extents_[handle].to - extents_[handle].from;
+  }
+  return units * shape_.entries_per_unit;
+}
+
 uint64_t Table::first_entry(Handle handle) const {
   return handle < Index::end_of(*this) ? uint64_t{extents_[handle].from} * shape_.entries_per_unit : 0;
 }

@@ -55,6 +55,8 @@ class Table {
   void release(Handle handle, Owner owner);
   // Takes time in proportion to the peak number of allocations.
   void release_all(Owner owner);
+  // In entries. It takes as long.
+  [[nodiscard]] uint64_t held_by(Owner owner) const;
 
   [[nodiscard]] uint64_t first_entry(Handle handle) const;
   // The most entries that one allocation could take now.

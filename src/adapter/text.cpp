@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
@@ -46,6 +47,19 @@ std::string lowered(std::string_view text) {
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }
   return result;
+}
+
+std::string as_typed(std::string_view text) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kChanges{
+      {{"\xef\xbb\xbf", ""}, {"\xe2\x80\x8b", ""}, {"\xc2\xa0", " "}, {"\r\n", "\n"}, {"\r", "\n"}}};
+  std::string plain;
+  while (!text.empty()) {
+    const auto* change =
+        std::find_if(kChanges.begin(), kChanges.end(), [&](const auto& one) { return text.starts_with(one.first); });
+    plain += change != kChanges.end() ? change->second : text.substr(0, 1);
+    text.remove_prefix(change != kChanges.end() ? change->first.size() : 1);
+  }
+  return plain;
 }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {

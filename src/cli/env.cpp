@@ -5,21 +5,11 @@
 #include <string_view>
 
 namespace softhca::cli {
-namespace {
-
-std::string shell_quoted(std::string_view text) {
-  std::string word = "'";
-  for (const char c : text) {
-    word += c;
-    if (c == '\'') word += "\\''";
-  }
-  return word + "'";
-}
-
-}  // namespace
 
 int env(const EnvOptions& options) {
-  for (const Variable& variable : variables_for(options.settings)) {
+  const std::vector<Variable> variables = variables_for(options.settings);
+  const Outputs outputs(options.settings.testing);
+  for (const Variable& variable : variables) {
     fmt::print("export {}={}\n", variable.name, shell_quoted(variable.value));
   }
   return 0;

@@ -15,10 +15,15 @@
 #include "cli/doctor.h"
 #include "cli/env.h"
 #include "cli/exit_status.h"
+#include "cli/explain.h"
+#include "cli/inject.h"
+#include "cli/matrix.h"
 #include "cli/plan.h"
 #include "cli/probe.h"
+#include "cli/report.h"
 #include "cli/run.h"
 #include "cli/status.h"
+#include "cli/sweep.h"
 
 namespace softhca::cli {
 namespace {
@@ -44,6 +49,30 @@ void add_adapter_options(CLI::App& command, AdapterOptions& options) {
       ->type_name("BYTES|inherit");
 }
 
+void add_finding_files(CLI::App& command, TestingOptions& options) {
+  command.add_option("--report", options.report, "Write the findings there too, as JSON Lines")->type_name("FILE");
+  command.add_option("--suppressions", options.suppressions, "Leave out the findings that it lists")->type_name("FILE");
+}
+
+void add_timing(CLI::App& command, TestingOptions& options) {
+  command.add_flag("--awkward", options.awkward, "The worst timing that the standard allows");
+  command.add_option("--seed", options.seed, "Fix every random choice")->type_name("N");
+  command.add_option("--time-scale", options.time_scale, "Multiply the adapter's timers, by 0.01 say")
+      ->type_name("FACTOR");
+}
+
+void add_testing(CLI::App& command, TestingOptions& options) {
+  command.add_flag("--check", options.check, "Explain misuse as it happens; the next three imply it");
+  add_finding_files(command, options);
+  command.add_flag("--halt", options.halt, "Trap into the debugger at the first error");
+  command.add_option("--fault", options.faults, "Make something fail, such as drop,rate=0.01; repeat it for several")
+      ->type_name("RULE")
+      ->allow_extra_args(false);
+  add_timing(command, options);
+  command.add_option("--trace", options.trace, "Write a timeline that Perfetto opens")->type_name("FILE");
+  command.add_option("--trace-limit", options.trace_limit, "The most that it may grow to (256M)")->type_name("BYTES");
+}
+
 void add_settings(CLI::App& command, Settings& settings) {
   command.add_option("--fabric", settings.fabric, "Programs on the same fabric reach each other")->type_name("NAME");
   command.add_flag("--isolated", settings.isolated, "A fabric of its own, so that parallel tests do not meet")
@@ -58,6 +87,7 @@ void add_settings(CLI::App& command, Settings& settings) {
   command.add_option("--adopt", settings.adopt, "When registered pages may be remapped for direct access by peers")
       ->type_name("auto|always|never");
   add_adapter_options(command, settings.adapters);
+  add_testing(command, settings.testing);
 }
 
 // The program's words are the ones that CLI11 left over, if `--` was not put before them, and then `tail`.
@@ -66,6 +96,11 @@ std::vector<std::string> program_words(std::vector<std::string> words, std::span
   if (words.empty() && !tail.empty()) tail = tail.subspan(1);
   words.insert(words.end(), tail.begin(), tail.end());
   return words;
+}
+
+void take_program(CLI::App& command, std::vector<std::string>& words, std::span<char*> tail) {
+  command.prefix_command();
+  command.parse_complete_callback([&command, &words, tail] { words = program_words(command.remaining(), tail); });
 }
 
 void add_run(CLI::App& app, std::span<char*> tail, int& status) {
@@ -79,12 +114,78 @@ Examples:
   softhca run --node a --address 10.0.0.1 -- rping -s -a 10.0.0.1
   softhca run --isolated -- ./test_client_and_server
   softhca run --adapter mlx5 --count 8 --memlock 64M -- ./trainer
+  softhca run --check --report findings.jsonl -- ./my_test
+  softhca run --fault link-down,after=1s,for=200ms --awkward -- ./my_test
   softhca run -- gdb --args ./server --port 7000)");
-  command.prefix_command();
   RunOptions& options = bind(command, run, status);
   add_settings(command, options.settings);
-  command.parse_complete_callback(
-      [&command, &options, tail] { options.command = program_words(command.remaining(), tail); });
+  command.add_option("--fail-on", options.fail_on, "Which findings turn status 0 into 66 (error); it implies --check")
+      ->type_name("error|warning|never");
+  take_program(command, options.command, tail);
+}
+
+void add_matrix(CLI::App& app, std::span<char*> tail, int& status) {
+  CLI::App& command = *app.add_subcommand("matrix", "Run a test on each adapter, with the checker");
+  command.footer(R"(With no --adapter, it runs on every built-in profile. The status is 1 if it fails on any.
+
+Examples:
+  softhca matrix -- ./my_test
+  softhca matrix --adapter mlx5 --adapter card.toml --junit results.xml -- ./my_test)");
+  MatrixOptions& options = bind(command, matrix, status);
+  add_adapter_options(command, options.settings.adapters);
+  add_finding_files(command, options.settings.testing);
+  add_timing(command, options.settings.testing);
+  command.add_option("--timeout", options.timeout, "For each run (60s)")->type_name("DURATION");
+  command.add_option("--junit", options.junit, "Write the results there too, as JUnit XML")->type_name("FILE");
+  command.add_flag("--json", options.json, "Print JSON");
+  take_program(command, options.command, tail);
+}
+
+void add_sweep(CLI::App& app, std::span<char*> tail, int& status) {
+  CLI::App& command =
+      *app.add_subcommand("sweep", "Fail each call of a test in turn, and say which make it crash, hang or leak");
+  command.footer(R"(The status is 1 if any does.
+
+Example:
+  softhca sweep -- ./my_test)");
+  SweepOptions& options = bind(command, sweep, status);
+  add_adapter_options(command, options.settings.adapters);
+  command.add_option("--time-scale", options.settings.testing.time_scale, "Multiply the adapter's timers, by 0.01 say")
+      ->type_name("FACTOR");
+  command.add_option("--timeout", options.timeout, "After which a run has hung (5s, and ten times the first run)")
+      ->type_name("DURATION");
+  command.add_flag("--json", options.json, "Print JSON");
+  take_program(command, options.command, tail);
+}
+
+void add_inject(CLI::App& app, int& status) {
+  CLI::App& command = *app.add_subcommand("inject", "Make something fail in the programs that are running");
+  command.footer(R"(The rules are those of `softhca run --fault`. The status is 1 if one applies in no process.
+
+Examples:
+  softhca inject link-down,for=1s
+  softhca inject drop,rate=0.01,node=b
+  softhca inject --clear)");
+  InjectOptions& options = bind(command, inject, status);
+  command.add_option("RULE,--fault", options.rules, "KIND[,KEY=VALUE]...")->type_name("");
+  command.add_option("--fabric", options.fabric, "Which fabric")->type_name("NAME");
+  command.add_flag("--clear", options.clear, "First disarm every rule, and end the outages");
+}
+
+void add_report(CLI::App& app, int& status) {
+  CLI::App& command = *app.add_subcommand("report", "Print the findings that --report wrote");
+  ReportOptions& options = bind(command, show_report, status);
+  command.add_option("FILE", options.file, "The report")->type_name("")->required();
+  command.add_flag("--sarif", options.sarif, "Print SARIF 2.1.0, for code scanning");
+}
+
+void add_explain(CLI::App& app, int& status) {
+  CLI::App& command = *app.add_subcommand("explain", "Say what a finding, a completion status or an event means");
+  command.footer(R"(Examples:
+  softhca explain 12
+  softhca explain IBV_EVENT_CQ_ERR
+  softhca explain buffer-reused)");
+  command.add_option("WHAT", bind(command, explain, status).what, "Without it, all are listed")->type_name("");
 }
 
 void add_env(CLI::App& app, int& status) {
@@ -218,7 +319,8 @@ Examples:
 
 int dispatch(std::span<char*> words) {
   // What follows `run ... --` is the program's, and CLI11 would read meaning into some of it.
-  const bool runs = words.size() > 1 && std::string_view(words[1]) == "run";
+  const std::string_view subcommand = words.size() > 1 ? words[1] : "";
+  const bool runs = subcommand == "run" || subcommand == "matrix" || subcommand == "sweep";
   const auto dashes = runs ? std::find(words.begin(), words.end(), std::string_view("--")) : words.end();
 
   CLI::App app("softhca: a software RDMA adapter for unmodified libibverbs programs", "softhca");
@@ -227,6 +329,11 @@ int dispatch(std::span<char*> words) {
   int status = 0;
   add_run(app, {dashes, words.end()}, status);
   add_env(app, status);
+  add_matrix(app, {dashes, words.end()}, status);
+  add_sweep(app, {dashes, words.end()}, status);
+  add_inject(app, status);
+  add_report(app, status);
+  add_explain(app, status);
   add_doctor(app, status);
   add_status(app, status);
   add_plan(app, status);

@@ -1,68 +1,83 @@
 #include "cli/run.h"
 
-#include <fmt/format.h>
-#include <unistd.h>
+#include <fmt/core.h>
+#include <sys/wait.h>
 
-#include <cerrno>
-#include <cstdlib>
-#include <cstring>
-#include <stdexcept>
-#include <system_error>
+#include <fstream>
 
 #include "cli/exit_status.h"
-#include "cli/program.h"
+#include "cli/launch.h"
+#include "fault/rule.h"
 
 namespace softhca::cli {
 namespace {
 
-void warn_unless_served(const std::filesystem::path& program) {
-  const Verdict verdict = judge(program);
-  if (verdict.kind == Verdict::Kind::kNotServed) {
-    fmt::print(stderr, "softhca: warning: the program will not see the adapter: {}\n", verdict.reason);
-  } else if (verdict.kind == Verdict::Kind::kDoubtful) {
-    fmt::print(stderr, "softhca: warning: {}\n", verdict.reason);
+using EntryKind = report::Entry::Kind;
+
+// A debugger would stay with this process, and not see the program.
+bool is_being_debugged() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "TracerPid:") {
+  }
+  pid_t tracer = 0;
+  std::string name;
+  status >> tracer;
+  std::ifstream(fmt::format("/proc/{}/comm", tracer)) >> name;
+  return name.starts_with("gdb") || name.starts_with("lldb");
+}
+
+void report_unfired(const std::vector<std::string>& faults, const std::vector<report::Entry>& journal) {
+  for (const std::string& given : faults) {
+    const std::string text = fault::parse_rule(given).text;
+    const auto is_it = [&](const report::Entry& entry) {
+      return entry.kind == EntryKind::kFired && entry.fields[0] == text;
+    };
+    if (std::none_of(journal.begin(), journal.end(), is_it))
+      fmt::print(stderr, "softhca: fault {} never fired\n", text);
   }
 }
 
-// Returns the error. Not execvp, which hands a binary that the kernel refuses to /bin/sh as if it were a script.
-int execute(const std::filesystem::path& program, std::vector<std::string> words) {
-  const auto exec = [&words](const char* file) {
-    std::vector<char*> argv;
-    argv.reserve(words.size() + 1);
-    for (std::string& word : words) argv.push_back(word.data());
-    argv.push_back(nullptr);
-    execv(file, argv.data());
-    return errno;
+bool has_failing_findings(const std::string& fail_on, const std::vector<report::Entry>& journal) {
+  const auto count = [&](EntryKind kind) {
+    return std::count_if(journal.begin(), journal.end(), [&](const auto& entry) { return entry.kind == kind; });
   };
-  const int error = exec(program.c_str());
-  if (error != ENOEXEC || !is_text(program)) return error;
-  words.front() = program;
-  words.insert(words.begin(), "sh");
-  return exec("/bin/sh");
+  const auto errors = count(EntryKind::kError);
+  const auto warnings = count(EntryKind::kWarning);
+  if (errors + warnings != 0)
+    fmt::print(stderr, "softhca: {} error{} and {} warning{}\n", errors, errors == 1 ? "" : "s", warnings,
+               warnings == 1 ? "" : "s");
+  return fail_on != "never" && errors + (fail_on == "warning" ? warnings : 0) != 0;
 }
 
 }  // namespace
 
 int run(const RunOptions& options) {
   if (options.command.empty()) throw std::runtime_error("run needs a program, as in: softhca run -- ibv_devinfo");
-  for (const Variable& variable : variables_for(options.settings)) {
-    if (setenv(variable.name.c_str(), variable.value.c_str(), 1) != 0) {
-      throw std::system_error(errno, std::generic_category(), variable.name);
-    }
-  }
+  Settings settings = options.settings;
+  const std::string fail_on = options.fail_on.value_or("error");
+  if (fail_on != "error" && fail_on != "warning" && fail_on != "never")
+    throw std::runtime_error(fmt::format("--fail-on must be error, warning or never, not {:?}", fail_on));
+  settings.testing.check = settings.testing.check || options.fail_on;
+  const TestingOptions& testing = settings.testing;
+  set_variables(variables_for(settings));
+  Outputs outputs(testing);
+  const bool has_last_word = testing.checks() || !testing.faults.empty() || testing.trace;
+  if (!has_last_word || is_being_debugged()) return become(options.command);
 
-  const std::string& name = options.command.front();
-  const auto program = find_program(name);
-  if (!program) {
-    fmt::print(stderr, "softhca: cannot run {:?}: not found in PATH\n", name);
-    return kExitNotFound;
+  int status = 0;
+  bool has_findings = false;
+  {
+    const JournalFile file;
+    set_variables({file.variable()});
+    status = supervise(options.command);
+    const std::vector<report::Entry> journal = file.read();
+    outputs.finish();
+    report_unfired(testing.faults, journal);
+    has_findings = testing.checks() && has_failing_findings(fail_on, journal);
   }
-  warn_unless_served(*program);
-  const int error = execute(*program, options.command);
-  const bool lacks_interpreter = error == ENOENT && access(program->c_str(), F_OK) == 0;
-  fmt::print(stderr, "softhca: cannot run {:?}: {}\n", name,
-             lacks_interpreter ? "the interpreter that it names does not exist" : std::strerror(error));
-  return error == ENOENT ? kExitNotFound : kExitCannotExecute;
+  if (WIFSIGNALED(status)) die_by(WTERMSIG(status));
+  return WEXITSTATUS(status) == 0 && has_findings ? kExitFindings : WEXITSTATUS(status);
 }
 
 }  // namespace softhca::cli

@@ -57,6 +57,15 @@ std::string inherited(const char* name, const char* otherwise) {
   return value != nullptr && *value != '\0' ? value : otherwise;
 }
 
+std::string shell_quoted(std::string_view text) {
+  std::string word = "'";
+  for (const char c : text) {
+    word += c;
+    if (c == '\'') word += "\\''";
+  }
+  return word + "'";
+}
+
 std::vector<Variable> variables_for(const Settings& settings) {
   const Variable fabric = choose("SOFTHCA_FABRIC", settings.isolated ? unique_name() : settings.fabric, "default");
   const Variable node = choose("SOFTHCA_NODE", settings.node, "default");
@@ -72,16 +81,18 @@ std::vector<Variable> variables_for(const Settings& settings) {
   // Checks the name and the directories, so that it is not left to a program to explain why it has no device.
   const fabric::Directory directory(fabric.value);
 
+  const std::filesystem::path library = preloadable(find_library());
+  std::string preload = inherited("LD_PRELOAD");
+  if (settings.testing.checks() || !inherited("SOFTHCA_CHECK").empty())
+    preload = with_library(preload, library.parent_path() / "libsofthca-unmaps.so");
+
   std::vector<Variable> variables = {
-      {"LD_PRELOAD", with_library(inherited("LD_PRELOAD"), preloadable(find_library()))},
-      {"ASAN_OPTIONS", asan_options()},
-      fabric,
-      node,
-      adopt,
+      {"LD_PRELOAD", with_library(preload, library)}, {"ASAN_OPTIONS", asan_options()}, fabric, node, adopt,
   };
   if (!adapters.value.empty()) variables.push_back(adapters);
   if (!memlock.value.empty()) variables.push_back(memlock);
   if (!addresses.value.empty() || !inherited("SOFTHCA_ADDRESS").empty()) variables.push_back(addresses);
+  for (Variable& variable : testing_variables(settings.testing)) variables.push_back(std::move(variable));
   return variables;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/choosing.h"
+#include "cli/testing_options.h"
 
 namespace softhca::cli {
 
@@ -16,6 +17,7 @@ struct Settings {
   std::vector<std::string> addresses;
   std::optional<std::string> adopt;
   AdapterOptions adapters;
+  TestingOptions testing;
 };
 
 struct Variable {
@@ -25,6 +27,8 @@ struct Variable {
 
 // A variable of our own environment. An empty one counts as unset.
 std::string inherited(const char* name, const char* otherwise = "");
+
+std::string shell_quoted(std::string_view text);
 
 // What to set so that a program is served with `settings`. Throws if the library would refuse them.
 std::vector<Variable> variables_for(const Settings& settings);

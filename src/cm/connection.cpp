@@ -7,6 +7,7 @@ namespace softhca::cm {
 namespace {
 
 using Kind = Message::Kind;
+using Fate = device::Connection::Fate;
 
 // Linux sends a message 16 times, 4.3 s apart.
 constexpr os::Duration kPatience = std::chrono::seconds(69);
@@ -76,7 +77,30 @@ void Manager::send(const Id& id, Kind kind, const Parameters& parameters, Reason
                         .source = id.source,
                         .destination = id.destination,
                         .terminus = id.interface->terminus(id.source.ip),
-                        .parameters = parameters});
+                        .parameters = parameters,
+                        .port = id.interface->port_id(),
+                        .is_screened = id.is_screened});
+}
+
+device::Connection Manager::show_observers(device::Connection::Stage stage, const Interface& interface,
+                                           uint32_t qp_num) {
+  device::Connection connection{stage, *interface.device, interface.port, qp_num};
+  device::notify(&device::Observer::on_connection, connection);
+  return connection;
+}
+
+void Manager::offer_for_severing(Id& id, device::Connection::Stage stage) {
+  if (id.state != State::kEstablished || show_observers(stage, *id.interface, id.qp_num).fate != Fate::kSevered) return;
+  if (!id.is_iwarp()) send(id, Kind::kDisconnectRequest);
+  on_disconnect_request(id);
+}
+
+void Manager::on_lost(Id& id, os::Duration silence) {
+  constexpr os::Duration kAgain = std::chrono::milliseconds(10);
+  lines_.release(std::exchange(id.line, 0));
+  if (silence != os::Duration{}) id.unreachable_at = os::Clock::now();
+  id.is_screened = true;
+  enter(id, State::kRequestSent, silence != os::Duration{} ? silence : kAgain);
 }
 
 void Manager::connect(Id& id, const Parameters& parameters) {
@@ -87,10 +111,15 @@ void Manager::connect(Id& id, const Parameters& parameters) {
   id.retry_count = std::min<uint8_t>(parameters.retry_count, 7);
   id.unsent = parameters;
   id.gives_up_at = os::Clock::now() + kGrace;
-  send_request(id);
+  id.unreachable_at = id.gives_up_at + device::scaled(kPatience);
+  const device::Connection seen = show_observers(device::Connection::Stage::kRequested, *id.interface, id.qp_num);
+  id.is_screened = seen.is_screened;
+  if (seen.fate == Fate::kRejected) return on_reject(id, Reason::kConsumer);
+  seen.fate == Fate::kUnanswered ? on_lost(id, seen.patience) : send_request(id);
 }
 
 void Manager::send_request(Id& id) {
+  if (fabric_.registry().is_cut(id.interface->port_id(), 0)) return on_lost(id, {});
   const auto port_is = [&](Claim::Kind kind) {
     return ports_.has(kind, id.located.node, id.space, id.destination.port);
   };
@@ -104,7 +133,7 @@ void Manager::send_request(Id& id) {
   id.peer = listener->serial;
   send(id, Kind::kRequest, id.unsent);
   id.peer = 0;
-  enter(id, State::kRequestSent, kPatience);
+  enter(id, State::kRequestSent, device::scaled(kPatience));
 }
 
 void Manager::on_request(LineId line, const Message& request) {
@@ -116,6 +145,16 @@ void Manager::on_request(LineId line, const Message& request) {
   if (interface == nullptr || (listener->interface != nullptr && listener->interface != interface)) {
     return lines_.send(line, {.kind = Kind::kReject, .reason = Reason::kNoListener, .to = request.from});
   }
+  if (fabric_.registry().is_cut(request.port, interface->port_id()))
+    return lines_.send(line, {.kind = Kind::kLost, .to = request.from});
+  if (!request.is_screened) {
+    const device::Connection seen = show_observers(device::Connection::Stage::kRequested, *interface, 0);
+    const Kind answer = seen.fate == Fate::kRejected ? Kind::kReject : Kind::kLost;
+    if (seen.fate != Fate::kUsual)
+      return lines_.send(line,
+                         {.kind = answer, .reason = Reason::kConsumer, .to = request.from, .silence = seen.patience});
+  }
+
   Id& id = add(listener->space, listener->qp_type);
   id.is_passive = true;
   id.line = line;
@@ -169,7 +208,7 @@ void Manager::accept(Id& id, uint64_t uid, const Parameters& parameters) {
   } else if (id.is_iwarp()) {
     raise(id, RDMA_CM_EVENT_ESTABLISHED);
   } else {
-    enter(id, State::kReplySent, kPatience);
+    enter(id, State::kReplySent, device::scaled(kPatience));
   }
 }
 
@@ -241,7 +280,7 @@ void Manager::disconnect(Id& id) {
     if (id.state == State::kEstablished) close_iwarp(id);
   } else if (id.state == State::kEstablished) {
     send(id, Kind::kDisconnectRequest);
-    enter(id, State::kDisconnectSent, kPatience);
+    enter(id, State::kDisconnectSent, device::scaled(kPatience));
   } else if (id.state == State::kDisconnectReceived) {
     send(id, Kind::kDisconnectReply);
     part(id, State::kTimewait);
@@ -282,6 +321,8 @@ void Manager::receive(LineId line, const Message& message) {
   const State state = id->state;
   if (message.kind == Kind::kReply && state == State::kRequestSent) {
     on_reply(*id, message);
+  } else if (message.kind == Kind::kLost && state == State::kRequestSent) {
+    on_lost(*id, message.silence);
   } else if (message.kind == Kind::kReady && state == State::kReplySent) {
     notify(*id, IBV_EVENT_COMM_EST);
   } else if (message.kind == Kind::kReject) {
@@ -312,7 +353,7 @@ void Manager::on_timeout(Id& id) {
   if (id.state == State::kTimewait) {
     enter(id, State::kClosed);
     raise(id, RDMA_CM_EVENT_TIMEWAIT_EXIT);
-  } else if (id.line == 0) {
+  } else if (id.line == 0 && os::Clock::now() < id.unreachable_at) {
     send_request(id);
   } else if (id.state == State::kDisconnectSent) {
     part(id, State::kTimewait);
@@ -343,7 +384,7 @@ void Manager::part(Id& id, State state) {
   } else {
     lines_.release(line);
   }
-  enter(id, state, state == State::kTimewait ? kTimewait : os::Duration{});
+  enter(id, state, state == State::kTimewait ? device::scaled(kTimewait) : os::Duration{});
 }
 
 }  // namespace softhca::cm

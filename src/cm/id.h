@@ -64,6 +64,8 @@ struct Id {
 
   // A connection's.
   bool is_passive = false;
+  bool is_screened = false;
+  os::Instant unreachable_at{};
   LineId line = 0;
   Serial peer = 0;
   uint32_t qp_num = 0;

@@ -15,6 +15,7 @@ struct Interface {
   uint8_t port;
 
   [[nodiscard]] bool is_iwarp() const { return device->transport_type == IBV_TRANSPORT_IWARP; }
+  [[nodiscard]] device::PortId port_id() const { return adapter->port_id(port); }
   // The entry that stands for `address`, or else for its family. On RoCE it is of version 2.
   [[nodiscard]] uint8_t gid_index(const adapter::IpAddress& address) const;
   [[nodiscard]] Terminus terminus(const adapter::IpAddress& address) const;

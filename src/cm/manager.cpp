@@ -118,6 +118,10 @@ void Manager::raise(const Id& id, const Event& event) {
 }
 
 void Manager::enter(Id& id, State state, os::Duration patience) {
+  if (device::observed() && state == State::kEstablished && id.state != state) {
+    newly_established_.push_back(id.serial);
+    task_.attend_at(os::Clock::now());
+  }
   id.state = state;
   timers_.erase({std::exchange(id.deadline, os::kNever), id.serial});
   if (patience == os::Duration{}) return;
@@ -134,6 +138,12 @@ void Manager::attend() {
     message != nullptr ? receive(line, *message) : on_hang_up(line);
   });
   notice_ended_qps();
+  for (const Serial serial : std::exchange(newly_established_, {})) {
+    if (Id* id = lookup(serial)) offer_for_severing(*id, device::Connection::Stage::kEstablished);
+  }
+  if (process_.take_review()) {
+    for (auto& [serial, id] : ids_) offer_for_severing(id, device::Connection::Stage::kReviewed);
+  }
   for (const os::Instant now = os::Clock::now(); !timers_.empty() && timers_.begin()->first <= now;) {
     Id& id = ids_.at(timers_.begin()->second);
     enter(id, id.state);

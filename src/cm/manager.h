@@ -5,6 +5,7 @@
 #include <set>
 
 #include "cm/id.h"
+#include "device/observer.h"
 #include "fabric/local/local_fabric.h"
 
 namespace softhca::cm {
@@ -72,6 +73,7 @@ class Manager final : private device::Task {
   void receive(LineId line, const Message& message);
   void on_request(LineId line, const Message& request);
   void offer_requests(Id& listener);
+  void on_lost(Id& id, os::Duration silence);
   void on_reply(Id& id, const Message& reply);
   void on_reject(Id& id, Reason reason, const Parameters& parameters = {});
   void on_disconnect_request(Id& id);
@@ -80,6 +82,9 @@ class Manager final : private device::Task {
   void establish_iwarp(Id& id);
   void close_iwarp(Id& id);
   void notice_ended_qps();
+  static device::Connection show_observers(device::Connection::Stage stage, const Interface& interface,
+                                           uint32_t qp_num);
+  void offer_for_severing(Id& id, device::Connection::Stage stage);
   // Tells the peer, as destroying the id does.
   void abandon(Id& id);
   void part(Id& id, State state);
@@ -97,6 +102,7 @@ class Manager final : private device::Task {
   std::map<std::pair<LineId, Serial>, Serial> by_peer_;  // ids that requests have made
   std::set<std::pair<os::Instant, Serial>> timers_;
   std::set<Serial> iwarp_connections_;
+  std::vector<Serial> newly_established_;  // that observers have not seen
   std::set<const Interface*> failed_;
   uint32_t last_group_ = 0;
   std::map<uint32_t, Group> groups_;

@@ -5,6 +5,7 @@
 #include <rdma/rdma_cma_abi.h>
 
 #include "fabric/local/claims.h"
+#include "os/clock.h"
 
 namespace softhca::cm {
 
@@ -19,7 +20,15 @@ using Serial = uint64_t;
 enum class Reason : uint8_t { kTimeout = 4, kNoListener = 8, kConsumer = 28, kVendorOption = 35 };
 
 struct Message {
-  enum class Kind : uint8_t { kRequest, kReply, kReady, kReject, kDisconnectRequest, kDisconnectReply };
+  enum class Kind : uint8_t {
+    kRequest,
+    kReply,
+    kReady,
+    kReject,
+    kDisconnectRequest,
+    kDisconnectReply,
+    kLost,  // in place of silence: a fault has swallowed the request
+  };
 
   Kind kind;
   Reason reason;
@@ -33,6 +42,9 @@ struct Message {
   SocketAddress destination;
   Terminus terminus;
   Parameters parameters;
+  device::PortId port;   // the sender's
+  bool is_screened;      // see device::Connection
+  os::Duration silence;  // with kLost: how long until the sender gives up. If 0, it tries again
 };
 
 }  // namespace softhca::cm

@@ -16,6 +16,11 @@ enum class Cause : uint8_t {
   kOutOfBounds,
   kUnmapped,
 
+  // There is no responder.
+  kNoSuchQp,
+  kPeerGone,
+  kAboveLinkMtu,
+
   // The responder stays silent.
   kNotReceiving,
   kWrongTransport,
@@ -41,6 +46,9 @@ enum class Cause : uint8_t {
   kRequesterUnmapped,
   kTurnTaken,
   kUnreachable,
+
+  // A fault was asked for.
+  kInjected,
 };
 
 }  // namespace softhca::device

@@ -20,6 +20,12 @@ class Channel : public ibv_comp_channel, public Object {
   // The CQ whose event a token announces. Null if that has been delivered or dropped already.
   CompletionQueue* deliver(uint32_t token);
 
+  template <class Visit>
+  void for_each_cq(Visit visit) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [token, cq] : cqs_) visit(*cq);
+  }
+
  private:
   os::TokenPipe pipe_;
   std::mutex mutex_;  // an event must be either counted as delivered or dropped, while its CQ is destroyed

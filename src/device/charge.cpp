@@ -16,8 +16,10 @@ Charge::~Charge() {
 
 void Charge::count(Resource resource, uint32_t amount) {
   const adapter::Profile& profile = context_->profile();
-  os::require(context_->adapter().take(resource, amount),
-              resource == Resource::kPd ? profile.features.out_of_pds_error : ENOMEM);
+  if (!context_->adapter().take(resource, amount)) {
+    throw Shortage(resource == Resource::kPd ? profile.features.out_of_pds_error : ENOMEM,
+                   {.resource = resource, .wanted = amount, .usage = context_->adapter().usage(resource)});
+  }
   held_.counted[static_cast<size_t>(resource)] += amount;
 }
 
@@ -30,7 +32,7 @@ void Charge::allocate(Pool pool, uint64_t entries) {
   if (entries == 0) return;
   uint32_t& handle = held_.handles[static_cast<size_t>(pool)];
   handle = context_->adapter().allocate(pool, entries);
-  os::require(handle != 0, ENOMEM);
+  if (handle == 0) throw Shortage(ENOMEM, {.pool = pool, .wanted = entries, .usage = context_->adapter().usage(pool)});
 }
 
 void Charge::add_ring(uint64_t bytes) {

@@ -13,6 +13,11 @@ Context::Context(Process& process, Device& device, std::shared_ptr<Adapter> adap
   context.async_fd = events_.fd();
   context.num_comp_vectors = static_cast<int>(profile().limits.num_comp_vectors);
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
+  for (uint32_t port = 1; port <= profile().ports.count; ++port) {
+    const LinkState link = adapter_->link_state(port);
+    links_.at(port - 1) = {link.times_down, link.is_down()};
+    if (links_[port - 1].is_down) process.tick_at(link.down_until);
+  }
 }
 
 const PortRecord& Context::port(uint32_t number) const {
@@ -24,14 +29,23 @@ ibv_port_attr Context::query_port(uint32_t number) const {
   ibv_port_attr attributes = device_.port_attributes(number);
   attributes.lid = port(number).lid;
   attributes.qkey_viol_cntr = port(number).qkey_violations;
+  if (adapter_->link_state(number).is_down()) {
+    constexpr uint8_t kPolling = 2;
+    attributes.state = IBV_PORT_DOWN;
+    attributes.phys_state = kPolling;
+  }
   return attributes;
 }
 
 Envelope Context::route(const ibv_ah_attr& path) const {
+  using Fault = BadPath::Facts::Fault;
+  const uint32_t ports = profile().ports.count;
+  if (path.port_num == 0 || path.port_num > ports) throw BadPath({Fault::kNoPort, path.port_num, ports});
   const PortRecord& from = port(path.port_num);
   const bool global = path.is_global != 0;
   const uint8_t gid_index = global ? path.grh.sgid_index : 0;
-  os::require((global || !profile().ports.requires_grh) && gid_index < from.gid_count, EINVAL);
+  if (!global && profile().ports.requires_grh) throw BadPath({Fault::kNoGrh});
+  if (gid_index >= from.gid_count) throw BadPath({Fault::kNoGid, gid_index, from.gid_count});
   Envelope envelope{.sgid = from.gids[gid_index],
                     .port = from.id,
                     .slid = from.lid,
@@ -58,6 +72,7 @@ void Context::adopt(std::list<std::unique_ptr<Object>>& node) {
 void Context::destroy(Object& object) {
   os::require(!object.is_busy(), EBUSY);
   object.shut();
+  notify(&Observer::on_destroyed, object);
   // Declared first, so that the object goes after the lock does.
   std::list<std::unique_ptr<Object>> node;
   const std::lock_guard lock(mutex_);
@@ -65,6 +80,7 @@ void Context::destroy(Object& object) {
 }
 
 void Context::destroy_all() {
+  notify(&Observer::on_closing, *this);
   closing_ = true;
   while (!objects_.empty()) {
     // Newest first. A region that was moved to a newer domain leaves that one for the next pass.
@@ -94,7 +110,22 @@ void Context::collect_completions() {
   for (CompletionQueue* cq : cqs_) cq->collect();
 }
 
+void Context::notice_link(uint32_t port) {
+  const LinkState link = adapter_->link_state(port);
+  NoticedLink& noticed = links_.at(port - 1);
+  const auto become = [&](bool down) {
+    if (std::exchange(noticed.is_down, down) == down) return;
+    events_.raise(nullptr, {.element = {.port_num = static_cast<int>(port)},
+                            .event_type = down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE});
+  };
+  // The outage may be over already.
+  if (std::exchange(noticed.times_down, link.times_down) != link.times_down) become(true);
+  if (!link.is_down()) become(false);
+  if (noticed.is_down) process_.tick_at(link.down_until);
+}
+
 void Context::notice_changes() {
+  for (uint32_t port = 1; port <= profile().ports.count; ++port) notice_link(port);
   if (const uint32_t events = adapter_->xrc_events(); std::exchange(xrc_events_noticed_, events) != events) {
     const std::lock_guard lock(mutex_);
     for (const auto& object : objects_) object->on_xrc_event();

@@ -18,7 +18,7 @@ struct ContextAbi : verbs_context {
 inline uint8_t port_index(const Device& device, uint32_t port) { return device.position() * kMaxPorts + port - 1; }
 
 // An open device, and the objects created on it.
-class Context : public ContextAbi {
+class Context : public ContextAbi, public Quarantinable {
  public:
   Context(Process& process, Device& device, std::shared_ptr<Adapter> adapter);
 
@@ -46,6 +46,7 @@ class Context : public ContextAbi {
     T& created = *object;
     node.front() = std::move(object);
     adopt(node);
+    notify(&Observer::on_created, created);
     return created;
   }
 
@@ -53,6 +54,12 @@ class Context : public ContextAbi {
   void destroy(Object& object);
   void destroy_all();
   [[nodiscard]] bool is_closing() const { return closing_; }
+
+  template <class Visit>
+  void for_each_object(Visit visit) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& object : objects_) visit(*object);
+  }
 
   void list_cq(CompletionQueue& cq);
   void unlist_cq(CompletionQueue& cq);
@@ -66,6 +73,7 @@ class Context : public ContextAbi {
 
  private:
   void adopt(std::list<std::unique_ptr<Object>>& node);
+  void notice_link(uint32_t port);
 
   Process& process_;
   Device& device_;
@@ -75,6 +83,11 @@ class Context : public ContextAbi {
   bool closing_ = false;
   bool failure_noticed_ = false;
   uint32_t xrc_events_noticed_ = 0;
+  struct NoticedLink {
+    uint32_t times_down;
+    bool is_down;
+  };
+  std::array<NoticedLink, kMaxPorts> links_{};
 
   std::mutex mutex_;  // an object must not be destroyed while another thread goes through these lists
   std::list<std::unique_ptr<Object>> objects_;

@@ -20,7 +20,7 @@ void yield_if_idle(bool found_any) {
 }
 
 adapter::Overrun overrun_rule(const adapter::Profile& profile, const CqRequest& request) {
-  os::require(!request.ignore_overrun || profile.cq.can_ignore_overrun, EOPNOTSUPP);
+  require_feature(!request.ignore_overrun || profile.cq.can_ignore_overrun, "CQs that ignore overruns");
   return request.ignore_overrun ? adapter::Overrun::kOverwrite : profile.cq.overrun;
 }
 
@@ -35,12 +35,13 @@ CompletionQueue::CompletionQueue(Context& owner, const CqRequest& request)
       count_(owner),
       ring_charge_(owner),
       record_(owner.process().cqs()),
-      thread_check_(owner.doorbells()),
+      thread_check_(*this),
       reader_(owner, *record_, on_overrun_ == adapter::Overrun::kOverwrite),
       task_(owner.process().progress()) {
   const adapter::CqGrant grant = granted(adapter::size_cq(owner.profile(), request.cqe));
   os::require(request.comp_vector >= 0 && request.comp_vector < context->num_comp_vectors, EINVAL);
-  os::require(!request.timestamps || owner.profile().features.timestamps, EOPNOTSUPP);
+  require_feature(!request.timestamps || owner.profile().features.timestamps, "completion timestamps");
+  if (request.single_threaded) thread_check_.promise();
   ring_charge_.add_ring(grant.ring_bytes);
   count_.count(Resource::kCq);
   handle = record_.index();
@@ -64,15 +65,24 @@ CompletionQueue::CompletionQueue(Context& owner, const CqRequest& request)
 
 void CompletionQueue::shut() {
   task_.stop();
+  show_overrun();
   owner().unlist_cq(*this);
   if (channel_) channel_->remove(*this);
   retract_events(mutex, cond, async_events_completed);
-  await_acknowledgements(mutex, cond, comp_events_completed, events_delivered_);
+  await_acknowledgements(mutex, cond, comp_events_completed, events_delivered_, EventKind::kCompletion);
   record_->ring = 0;
+}
+
+bool CompletionQueue::hides_entries() {
+  show_overrun();
+  bool hides = is_held_;
+  notify(&Observer::on_polling, *this, hides);
+  return hides;
 }
 
 int CompletionQueue::poll(int count, ibv_wc* completions) {
   owner().process().progress().help();
+  if (observed() && hides_entries()) count = 0;
   int found = 0;
   {
     const std::lock_guard alone(thread_check_);
@@ -88,7 +98,7 @@ bool CompletionQueue::begin_polling() {
   owner().process().progress().help();
   std::unique_lock alone(thread_check_);
   std::unique_lock polling(polling_);
-  const bool found = poll_next();
+  const bool found = !(observed() && hides_entries()) && poll_next();
   if (found) {
     OpenPolls::open();
     polling.release();
@@ -122,7 +132,53 @@ void CompletionQueue::await_pollers() {
 }
 
 void CompletionQueue::arm(bool solicited_only) {
-  const auto wanted = static_cast<uint32_t>(solicited_only ? Arm::kSolicited : Arm::kAll);
+  const Arm wanted = solicited_only ? Arm::kSolicited : Arm::kAll;
+  if (!observed()) return raise_arm(wanted);
+  notify(&Observer::on_arming, *this);
+  {
+    const std::lock_guard lock(lock_);
+    is_held_ ? void(held_arm_ = std::max(held_arm_, wanted)) : raise_arm(wanted);
+  }
+  notify(&Observer::on_armed, *this);
+}
+
+void CompletionQueue::hold() {
+  const std::lock_guard lock(lock_);
+  if (is_held_.exchange(true)) return;
+  CqRecord::Notification seen = record_->notification;
+  while (!record_->notification.compare_exchange_weak(seen, {.fired = seen.fired})) {
+  }
+  held_arm_ = static_cast<Arm>(seen.arm);
+}
+
+void CompletionQueue::release() {
+  const std::lock_guard lock(lock_);
+  if (!is_held_.exchange(false)) return;
+  raise_arm(held_arm_);
+  if (channel_ && reader_.collect() != 0) raise_event(owner().process().host(), *record_, true);
+}
+
+void CompletionQueue::fail() {
+  record_->failed = true;
+  owner().process().host().call_attention(task_.id());
+}
+
+std::map<std::pair<uint32_t, bool>, uint32_t> CompletionQueue::shares() {
+  std::map<std::pair<uint32_t, bool>, uint32_t> counts;
+  const std::lock_guard lock(lock_);
+  reader_.for_each_unpolled([&](uint32_t qp_num, bool is_receive) { ++counts[{qp_num, is_receive}]; });
+  return counts;
+}
+
+uint64_t CompletionQueue::count_added() {
+  const std::lock_guard lock(lock_);
+  uint64_t added = record_->polled;
+  reader_.for_each_unpolled([&](uint32_t /*qp_num*/, bool /*is_receive*/) { ++added; });
+  return added;
+}
+
+void CompletionQueue::raise_arm(Arm arm) {
+  const auto wanted = static_cast<uint32_t>(arm);
   // Sequentially consistent: either a producer sees the CQ armed, or the poll that follows sees its completion.
   CqRecord::Notification seen = record_->notification;
   while (seen.arm < wanted && !record_->notification.compare_exchange_weak(seen, {seen.fired, wanted})) {
@@ -132,6 +188,7 @@ void CompletionQueue::arm(bool solicited_only) {
 void CompletionQueue::resize(int wanted) {
   owner().check_health();
   const adapter::Profile& profile = owner().profile();
+  if (profile.cq.resize == adapter::ResizeRule::kUnsupported) notify(&Observer::on_missing_feature, "resizing a CQ");
   const adapter::CqGrant grant = granted(adapter::resize_cq(profile, wanted, 0));
   const auto check_unpolled = [&](uint32_t unpolled) { granted(adapter::resize_cq(profile, wanted, unpolled)); };
   if (grant.cqe == record_->granted) {
@@ -148,6 +205,7 @@ void CompletionQueue::resize(int wanted) {
     cqe = static_cast<int>(grant.cqe);
   }
   record_->requested = wanted;
+  notify(&Observer::on_changed, *this);
 }
 
 void CompletionQueue::replace_ring(uint32_t capacity, const std::function<void(uint32_t)>& check_unpolled) {
@@ -187,6 +245,7 @@ void CompletionQueue::collect() {
 }
 
 void CompletionQueue::purge(uint32_t qp_index) {
+  show_overrun();
   const std::lock_guard lock(lock_);
   reader_.purge(qp_index);
 }
@@ -196,7 +255,18 @@ void CompletionQueue::attend() {
   make_up_tokens();
 }
 
+// From wherever entries are about to leave, since the program may be quicker than the progress thread.
+void CompletionQueue::show_overrun() {
+  if (!observed()) return;
+  const uint32_t overruns = record_->overruns;
+  if (overruns != overruns_shown_ && overruns_shown_.exchange(overruns) != overruns) notify(&Observer::on_overrun, *this);
+}
+
 void CompletionQueue::report_overruns() {
+  show_overrun();
+  if (record_->failed && !std::exchange(failure_reported_, true)) {
+    owner().events().raise(this, {.element = {.cq = abi()}, .event_type = IBV_EVENT_CQ_ERR});
+  }
   const uint32_t overruns =
       record_->survives_overrun() ? record_->overruns.load() : std::min(record_->overruns.load(), 1U);
   for (; overruns_reported_ != overruns; ++overruns_reported_) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "device/channel.h"
 #include "device/cq_reader.h"
 #include "device/pd.h"
@@ -13,6 +15,7 @@ struct CqRequest {
   int64_t comp_vector = 0;
   bool timestamps = false;
   bool ignore_overrun = false;
+  bool single_threaded = false;
   ProtectionDomain* parent_domain = nullptr;
 };
 
@@ -47,6 +50,18 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
   // Under the work lock.
   void report_overruns();
 
+  // How many unpolled completions each QP has here, by QP number and then by whether they are of receives.
+  std::map<std::pair<uint32_t, bool>, uint32_t> shares();
+  // How many completions have ever been added.
+  uint64_t count_added();
+
+  // As after an overrun, on an adapter that reports one.
+  void fail();
+  // While it is held, polls find nothing and no event is raised.
+  void hold();
+  void release();
+  [[nodiscard]] bool is_held() const { return is_held_; }
+
   // For its channel, under that one's lock.
   [[nodiscard]] bool has_undelivered_event() const { return record_->notification.load().fired != events_delivered_; }
   void count_delivered_event() { ++events_delivered_; }
@@ -56,6 +71,9 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
  private:
   void attend() override;
 
+  bool hides_entries();
+  void show_overrun();
+  void raise_arm(Arm wanted);
   void make_up_tokens();
   void replace_ring(uint32_t capacity, const std::function<void(uint32_t)>& check_unpolled);
 
@@ -77,7 +95,11 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
 
   std::atomic<uint32_t> events_delivered_{0};
   uint32_t overruns_reported_ = 0;
-  uint32_t stuck_at_ = 0;  // CqRecord::signalled, when it was seen to lag
+  std::atomic<uint32_t> overruns_shown_{0};
+  bool failure_reported_ = false;
+  std::atomic<bool> is_held_{false};
+  Arm held_arm_ = Arm::kNone;  // under the lock, or an arming could miss the release
+  uint32_t stuck_at_ = 0;      // CqRecord::signalled, when it was seen to lag
   os::Instant make_up_at_ = os::kNever;
   Progress::Enrolment task_;
 };

@@ -85,14 +85,21 @@ bool CqReader::read(Completion& completion, When when) {
   Offset offset = 0;
   if (!ring_->read(position_, offset)) return false;
   ++position_;
-  const Cqe cqe = host_.segment().at<Cqe>(offset);
-  const auto found = attached_.find(cqe.qp_index);
+  const Cqe& stored = host_.segment().at<Cqe>(offset);
+  const auto found = attached_.find(stored.qp_index);
   os::require(found != attached_.end(), EIO);
   const Attachment& qp = found->second;
-  completion = {work_completion(cqe, qp.qp_num != 0 ? qp.qp_num : cqe.src_qp), cqe.timestamp,
-                cqe.is_receive() ? qp.receives : qp.sends, cqe.wqe, cqe.qp_index};
+  ReceiveQueue* const receives = stored.is_receive() ? qp.receives : nullptr;
+  if (receives != nullptr) receives->acquire(stored.wqe);
+  const Cqe cqe = stored;
+  completion = {work_completion(cqe, qp.qp_num != 0 ? qp.qp_num : cqe.src_qp),
+                cqe.timestamp,
+                cqe.is_receive() ? qp.receives : qp.sends,
+                cqe.wqe,
+                cqe.qp_index,
+                cqe.is_receive()};
   os::require(completion.queue != nullptr, EIO);
-  if (cqe.is_receive()) qp.receives->unload(cqe, when == When::kEarly);
+  if (receives != nullptr) receives->unload(cqe, when == When::kEarly);
   if (rubbish_in_undefined_) [[unlikely]]
     completion.wc = with_rubbish(completion.wc, qp.datagrams);
   return true;
@@ -114,8 +121,23 @@ bool CqReader::take(Completion& completion) {
   } else if (!read(completion, When::kPolled)) {
     return false;
   }
+  if (observed()) {
+    const auto found = attached_.find(completion.qp_index);
+    const bool is_there = found != attached_.end() && found->second.qp_num == completion.wc.qp_num;
+    notify(&Observer::on_polled, is_there ? found->second.pair : nullptr, completion);
+  }
   consume(completion);
   return true;
+}
+
+void CqReader::for_each_unpolled(const std::function<void(uint32_t, bool)>& visit) const {
+  for (const Completion& completion : backlog_) visit(completion.wc.qp_num, completion.is_receive);
+  Offset offset = 0;
+  for (uint64_t position = position_; ring_->read(position, offset); ++position) {
+    const Cqe& cqe = host_.segment().at<Cqe>(offset);
+    const auto found = attached_.find(cqe.qp_index);
+    visit(found != attached_.end() && found->second.qp_num != 0 ? found->second.qp_num : cqe.src_qp, cqe.is_receive());
+  }
 }
 
 void CqReader::note_peak(uint32_t taken) {

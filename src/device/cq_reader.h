@@ -11,6 +11,7 @@
 namespace softhca::device {
 
 class Context;
+class QueuePair;
 class ReceiveQueue;
 
 // Those of a QP's queues that complete on one CQ.
@@ -19,6 +20,7 @@ struct Attachment {
   bool datagrams;
   WorkQueue* sends;
   ReceiveQueue* receives;
+  QueuePair* pair;
 };
 
 struct Completion {
@@ -27,6 +29,7 @@ struct Completion {
   WorkQueue* queue;  // whose slot it holds; null if that is free already
   uint32_t wqe;
   uint32_t qp_index;
+  bool is_receive;
 };
 
 // A CQ's driver half: it turns the ring's words into completions, in order. The caller holds the CQ's lock.
@@ -52,6 +55,7 @@ class CqReader {
   // Empties the ring into the backlog. Returns the number of unpolled completions.
   uint32_t collect();
   void purge(uint32_t qp_index);
+  void for_each_unpolled(const std::function<void(uint32_t qp_num, bool is_receive)>& visit) const;
 
  private:
   enum class When : uint8_t { kPolled, kEarly };

@@ -43,22 +43,6 @@ bool append(os::Segment& segment, CqRecord& cq, Offset entry) {
   }
 }
 
-void notify(Host& host, CqRecord& cq, bool solicited) {
-  // Sequentially consistent, after the completion: either we see the CQ armed, or the poll that follows sees it.
-  CqRecord::Notification seen = cq.notification;
-  // An earlier event has no token yet. Its producer may have died, and a sleeper would then never wake.
-  if (seen.fired != cq.signalled) host.call_attention(cq.task);
-  const auto needed = static_cast<uint32_t>(solicited ? Arm::kSolicited : Arm::kAll);
-  while (seen.arm >= needed) {
-    if (!cq.notification.compare_exchange_weak(seen, {.fired = seen.fired + 1})) continue;
-    if (!signal_event(host, cq)) {
-      cq.signal_refused = true;
-      host.call_attention(cq.task);
-    }
-    return;
-  }
-}
-
 }  // namespace
 
 RingView::RingView(os::Segment& segment, Offset offset) : slot_bits_(segment.at<CqRing>(offset).slot_bits) {
@@ -85,24 +69,42 @@ bool RingView::fill(uint64_t position, uint64_t word, Offset entry) const {
   return slot(position).compare_exchange_strong(word, uint64_t{lap(position)} << 32 | entry / kCacheLine);
 }
 
+void raise_event(Host& host, CqRecord& cq, bool solicited) {
+  // Sequentially consistent, after the completion: either we see the CQ armed, or the poll that follows sees it.
+  CqRecord::Notification seen = cq.notification;
+  // An earlier event has no token yet. Its producer may have died, and a sleeper would then never wake.
+  if (seen.fired != cq.signalled) host.call_attention(cq.task);
+  const auto needed = static_cast<uint32_t>(solicited ? Arm::kSolicited : Arm::kAll);
+  while (seen.arm >= needed) {
+    if (!cq.notification.compare_exchange_weak(seen, {.fired = seen.fired + 1})) continue;
+    if (!signal_event(host, cq)) {
+      cq.signal_refused = true;
+      host.call_attention(cq.task);
+    }
+    return;
+  }
+}
+
 bool add_completion(Host& host, CqRecord& cq, Cqe& cqe, Offset offset, bool solicited) {
   cqe.timestamp = cq.stamps ? os::nanoseconds_now() : 0;
   // Once it is in the ring, the completion is the poller's.
   const bool urgent = solicited || cqe.status != IBV_WC_SUCCESS;
-  const bool broken = !cq.survives_overrun() && cq.overruns.load(std::memory_order_relaxed) != 0;
+  const bool broken = cq.failed || (cq.overruns.load(std::memory_order_relaxed) != 0 && !cq.survives_overrun());
   if (broken) return false;
   if (!append(host.segment(), cq, offset)) {
     ++cq.overruns;
     host.call_attention(cq.task);
     return false;
   }
-  if (cq.has_channel) notify(host, cq, urgent);
+  if (cq.has_channel) raise_event(host, cq, urgent);
   return true;
 }
 
 void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq) {
   // Under the other rules the CQ's event, or the device's, is the only one.
-  if (host.fail_qp(qp) && cq.on_overrun == adapter::Overrun::kCqError) host.raise(qp, IBV_EVENT_QP_FATAL);
+  if (cq.failed) qp.was_sabotaged = true;
+  if (host.fail_qp(qp) && (cq.failed || cq.on_overrun == adapter::Overrun::kCqError))
+    host.raise(qp, IBV_EVENT_QP_FATAL);
 }
 
 bool signal_event(Host& host, CqRecord& cq) {

@@ -45,6 +45,9 @@ class RingView {
 // The caller is announced in `host`, which keeps a resize from freeing the ring.
 bool add_completion(Host& host, CqRecord& cq, Cqe& cqe, Offset offset, bool solicited);
 
+// Raises the completion event, if the CQ is armed for it.
+void raise_event(Host& host, CqRecord& cq, bool solicited);
+
 // What becomes of a QP whose completion was lost to an overrun.
 void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq);
 

@@ -30,7 +30,7 @@ Doorbells::Assignment::Assignment(Doorbells& doorbells, For user) : doorbells_(d
   if (doorbells.config_.model != adapter::DoorbellModel::kNone) register_ = std::make_shared<Register>();
   const std::lock_guard lock(doorbells.mutex_);
   const auto assigned = user == For::kQp ? doorbells.assigner_.assign_qp() : doorbells.assigner_.assign_thread_domain();
-  if (!assigned) os::fail(ENOMEM);
+  if (!assigned) throw Oversize(ENOMEM, "the context has no doorbell register left for another thread domain");
   doorbell_ = *assigned;
   if (doorbell_.lock == adapter::DoorbellLock::kNever) return;
   std::shared_ptr<Register>& shared = doorbells.shared_.at(doorbell_.lock_index);
@@ -71,11 +71,6 @@ void Doorbells::Assignment::ring(QpRecord& qp, uint32_t posted, const adapter::P
   } else {
     register_->doorbell.store(qp.sends.head.load(std::memory_order_relaxed), std::memory_order_relaxed);
   }
-}
-
-void ThreadCheck::abort_program() {
-  os::warn("two threads are in one queue while MLX5_SINGLE_THREADED=1; unset it, or serialise their calls");
-  std::abort();
 }
 
 }  // namespace softhca::device

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "device/records.h"
+#include "device/thread_check.h"
 
 namespace softhca::device {
 
@@ -45,49 +46,6 @@ class Doorbells {
   std::mutex mutex_;  // threads create and destroy QPs concurrently
   adapter::DoorbellAssigner assigner_;
   std::array<std::shared_ptr<Assignment::Register>, adapter::kMaxSharedRegisters> shared_;
-};
-
-// Under MLX5_SINGLE_THREADED the real library takes no locks, and aborts if it catches two threads in one queue.
-class ThreadCheck {
- public:
-  explicit ThreadCheck(const Doorbells& doorbells) : enabled_(doorbells.config().single_threaded) {}
-
-  void lock() {
-    if (enabled_ && occupied_.exchange(true)) [[unlikely]]
-      abort_program();
-  }
-  void unlock() {
-    if (enabled_) [[unlikely]]
-      occupied_ = false;
-  }
-
- private:
-  [[noreturn]] static void abort_program();
-
-  bool enabled_;
-  std::atomic<bool> occupied_{false};
-};
-
-// Holds a queue for a post. Unlocking is its last access to the queue: another thread may have seen the request
-// complete by then, and be waiting for the lock in order to destroy it.
-template <class Lock>
-class Posting {
- public:
-  Posting(ThreadCheck& check, Lock& lock) : check_(check), lock_(lock) {
-    check.lock();
-    lock.lock();
-  }
-  Posting(ThreadCheck& check, Lock& lock, std::adopt_lock_t /*held*/) : check_(check), lock_(lock) {}
-  Posting(const Posting&) = delete;
-  Posting& operator=(const Posting&) = delete;
-  ~Posting() {
-    check_.unlock();
-    lock_.unlock();
-  }
-
- private:
-  ThreadCheck& check_;
-  Lock& lock_;
 };
 
 }  // namespace softhca::device

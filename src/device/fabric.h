@@ -24,6 +24,8 @@ class Link {
   // After Verdict::kPending the next call repeats the request, unless it is abandoned.
   virtual Reply transmit(const Request& request) = 0;
   virtual void abandon() = 0;
+  // The process that the last request went to; 0 if it is not in sight.
+  [[nodiscard]] virtual pid_t last_pid() const = 0;
 
   // Calls `visit`, announced, with the record that has that number. Not if it cannot be reached.
   virtual void visit(uint32_t qp_num, const std::function<void(Host&, QpRecord&)>& visit) = 0;
@@ -34,6 +36,26 @@ constexpr size_t kResources = 8;
 
 enum class Pool : uint8_t { kTranslation, kReceiveRings };
 constexpr size_t kPools = 2;
+
+// Of a limit or a table.
+struct Usage {
+  uint64_t size;
+  uint64_t used;
+  std::vector<std::pair<ProcessId, uint64_t>> holders;
+};
+
+enum class Outage : uint8_t {
+  kLinkDown,
+  kCutOff,  // the port stays up, and reaches nobody
+  kCutFromOtherNodes,
+};
+
+struct LinkState {
+  uint32_t times_down;
+  os::Instant down_until;
+
+  [[nodiscard]] bool is_down() const { return times_down != 0 && os::Clock::now() < down_until; }
+};
 
 // A share in something of an adapter's that lasts while any live process has one.
 class Hold {
@@ -71,6 +93,8 @@ class Adapter {
   // Returns a handle, or 0 if there is no room.
   virtual uint32_t allocate(Pool pool, uint64_t entries) = 0;
   virtual void release(Pool pool, uint32_t handle) noexcept = 0;
+  virtual Usage usage(Resource resource) = 0;
+  virtual Usage usage(Pool pool) = 0;
 
   // Each throws as its verb would fail.
   virtual std::unique_ptr<Hold> attach(const Gid& group, uint32_t qp_num) = 0;
@@ -84,6 +108,10 @@ class Adapter {
   // A catastrophic error. It lasts until every process has let go.
   virtual void fail() = 0;
   [[nodiscard]] virtual bool failed() const = 0;
+
+  // For every process on the adapter. It replaces an earlier outage of that kind, so the present moment ends one.
+  virtual void interrupt(uint32_t port, Outage outage, os::Instant until) = 0;
+  [[nodiscard]] virtual LinkState link_state(uint32_t port) const = 0;
 };
 
 // Who is still there.
@@ -94,6 +122,8 @@ class Membership {
   // Stronger than not being alive: none of its threads will run another instruction.
   [[nodiscard]] virtual bool is_gone(ProcessId process) const = 0;
   [[nodiscard]] virtual std::string describe(ProcessId process) const = 0;
+  // As this process's PID namespace numbers it; 0 if it is not visible from here.
+  [[nodiscard]] virtual pid_t pid_of(ProcessId process) const = 0;
 
  protected:
   ~Membership() = default;

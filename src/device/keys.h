@@ -58,4 +58,21 @@ inline Access check_access(Records& host, KeyUse use, uint32_t pd, uint32_t righ
   return {Cause::kNone, {region, region->address + offset}};
 }
 
+inline KeyFacts examine_key(Records& host, KeyUse use, uint32_t pd, uint32_t rights, const ibv_sge& bytes) {
+  KeyFacts facts{bytes, rights, pd, use == KeyUse::kRemote};
+  const RegionRecord* region = find_key(host, bytes.lkey);
+  const uint64_t lkey = region == nullptr ? 0 : region->key.load();
+  if (lkey == 0 || lkey >= RegionRecord::kRevoked) return facts;
+  facts.has_region = true;
+  facts.is_window = region->is_window;
+  facts.lkey = lkey;
+  facts.rkey = region->rkey;
+  facts.region_pd = region->pd;
+  facts.region_rights = region->access;
+  facts.region_qp = region->qp_num;
+  facts.iova = region->iova;
+  facts.length = region->length;
+  return facts;
+}
+
 }  // namespace softhca::device

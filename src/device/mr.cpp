@@ -20,14 +20,16 @@ void check(const adapter::Profile& profile, const Registration& wanted) {
   os::require((access & ~kKnownAccess) == 0, EINVAL);
   os::require((access & kRemoteChange) == 0 || (access & IBV_ACCESS_LOCAL_WRITE) != 0, EINVAL);
   if ((access & IBV_ACCESS_ON_DEMAND) != 0) {
-    os::require(profile.features.on_demand_paging && wanted.device_memory == nullptr, EINVAL);
+    require_feature(profile.features.on_demand_paging, "on-demand paging", EINVAL);
+    os::require(wanted.device_memory == nullptr, EINVAL);
     const bool implicit = wanted.address == 0 && wanted.length == SIZE_MAX;
     os::require(!implicit, EOPNOTSUPP);
   }
   os::require(wanted.device_memory == nullptr || (access & IBV_ACCESS_ZERO_BASED) != 0, EINVAL);
   const uintptr_t end = wanted.address + wanted.length;
   os::require(end >= wanted.address && os::round_up(end, os::page_size()) >= end, EINVAL);
-  os::require(!profile.memory.mr_size_checked || wanted.length <= profile.limits.max_mr_size, EINVAL);
+  if (profile.memory.mr_size_checked && wanted.length > profile.limits.max_mr_size)
+    throw Oversize(EINVAL, "the region is longer than max_mr_size");
 }
 
 }  // namespace
@@ -103,11 +105,13 @@ MemoryRegion::MemoryRegion(Context& owner, const Registration& registration)
 
 void MemoryRegion::reregister(const Registration& registration) {
   owner().check_health();
-  os::require(owner().profile().features.reregistration && registration.device_memory == nullptr, EOPNOTSUPP);
+  require_feature(owner().profile().features.reregistration, "re-registration");
+  os::require(registration.device_memory == nullptr, EOPNOTSUPP);
   auto pinned = std::make_unique<Pinned>(owner(), registration, pinned_.get());
   revoke();
   pinned_.swap(pinned);
   publish();
+  notify(&Observer::on_changed, *this);
 }
 
 void MemoryRegion::publish() {

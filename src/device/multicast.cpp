@@ -7,7 +7,7 @@ namespace {
 uint16_t group_lid(const Context& context, uint16_t lid) {
   constexpr uint16_t kFirst = 0xc000;
   constexpr uint16_t kPermissive = 0xffff;
-  os::require(context.profile().limits.max_mcast_grp != 0, EOPNOTSUPP);
+  require_feature(context.profile().limits.max_mcast_grp != 0, "multicast");
   if (context.profile().ports.link_layer != adapter::LinkLayer::kInfiniBand) return 0;
   os::require(lid >= kFirst && lid != kPermissive, EINVAL);
   return lid;

@@ -10,6 +10,8 @@
 #include <utility>
 
 #include "adapter/outcome.h"
+#include "device/failures.h"
+#include "device/observer.h"
 #include "os/error.h"
 
 namespace softhca::device {
@@ -17,7 +19,7 @@ namespace softhca::device {
 class Context;
 
 // Anything that a program creates on a context. The context owns it.
-class Object {
+class Object : public Quarantinable {
  public:
   explicit Object(Context& owner) : owner_(owner) {}
   Object(const Object&) = delete;
@@ -26,6 +28,15 @@ class Object {
 
   [[nodiscard]] Context& owner() const { return owner_; }
   [[nodiscard]] bool is_busy() const { return users_ != 0; }
+
+  // Made on first use, so the caller keeps two threads from being the first.
+  template <class T, class... Arguments>
+  T& note(Arguments&&... arguments) const {
+    std::unique_ptr<Note>& kept = notes_[T::kPlace];
+    if (!kept) [[unlikely]]
+      kept = std::make_unique<T>(std::forward<Arguments>(arguments)...);
+    return static_cast<T&>(*kept);
+  }
 
   // The part of destruction that involves others: peers, the progress thread and the program's event handlers.
   virtual void shut() {}
@@ -37,7 +48,7 @@ class Object {
   // Drops the object's undelivered asynchronous events, and waits until the program has acknowledged the others.
   void retract_events(pthread_mutex_t& mutex, pthread_cond_t& acknowledgement, const uint32_t& acknowledged);
   void await_acknowledgements(pthread_mutex_t& mutex, pthread_cond_t& acknowledgement, const uint32_t& acknowledged,
-                              uint32_t delivered) const;
+                              uint32_t delivered, EventKind kind) const;
 
  private:
   template <class>
@@ -48,6 +59,7 @@ class Object {
   Context& owner_;
   std::atomic<uint32_t> users_{0};
   uint32_t events_delivered_ = 0;
+  mutable std::array<std::unique_ptr<Note>, Note::kPlaces> notes_;
   std::list<std::unique_ptr<Object>>::iterator place_;
 };
 
@@ -80,6 +92,9 @@ class Use {
   T* target_ = nullptr;
 };
 
+// Waits as pthread_cond_wait does. False if that took so long that the event is not going to be acknowledged.
+bool await_acknowledgement(pthread_cond_t& acknowledgement, pthread_mutex_t& mutex);
+
 // A program may put any number in an enumerated field.
 template <class Enum>
 uint32_t number_in(const Enum& field) {
@@ -91,7 +106,7 @@ uint32_t number_in(const Enum& field) {
 // An error of 0 leaves errno as it was.
 template <class Grant>
 Grant granted(const adapter::Outcome<Grant>& outcome) {
-  if (!outcome) os::fail(outcome.refusal().error);
+  if (!outcome) throw Oversize(outcome.refusal().error, outcome.refusal().reason);
   return *outcome;
 }
 

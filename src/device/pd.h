@@ -15,8 +15,11 @@ class ThreadDomain : public ibv_td, public Object {
 
   [[nodiscard]] const Doorbells::Assignment& doorbell() const { return doorbell_; }
 
+  [[nodiscard]] Occupancy& occupancy() const { return occupancy_; }
+
  private:
   Doorbells::Assignment doorbell_;
+  mutable Occupancy occupancy_;
 };
 
 class ProtectionDomain : public ibv_pd, public Object {

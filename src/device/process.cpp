@@ -29,9 +29,39 @@ Process::Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock
                   for (const auto& context : contexts_) context->notice_changes();
                   if (after_sleep_ != nullptr) after_sleep_->attend();
                 }),
-      id_(host_.id()) {}
+      id_(host_.id()) {
+  task_.start(*this);
+  live_ = this;
+  notify(&Observer::on_join, *this);
+}
 
-Process::~Process() = default;
+Process::~Process() {
+  task_.stop();
+  live_ = nullptr;
+  // The thread uses members that go before it would.
+  progress_.stop();
+}
+
+void Process::attend() {
+  for (const auto& context : contexts_) context->notice_changes();
+  notify(&Observer::on_tick, *this);
+}
+
+void Process::review_connections() {
+  wants_review_ = true;
+  host_.call_attention();
+}
+
+void Process::report_refusals() const {
+  using Stage = RefusalSlot::Stage;
+  if (!host_.header().is_checked) return;
+  for (RefusalSlot& slot : host_.header().refusals) {
+    if (Stage filled = Stage::kFilled; !slot.stage.compare_exchange_strong(filled, Stage::kBusy)) continue;
+    const Refusal refusal = slot.refusal;
+    slot.stage = Stage::kFree;
+    notify(&Observer::on_refused_peer, refusal);
+  }
+}
 
 std::shared_ptr<Adapter> Process::open_adapter(const Device& device) {
   std::weak_ptr<Adapter>& known = adapters_[device.position()];
@@ -53,6 +83,7 @@ std::shared_ptr<Adapter> Process::open_adapter(const Device& device) {
 
 Context& Process::open(Device& device) {
   auto context = std::make_unique<Context>(*this, device, open_adapter(device));
+  notify(&Observer::on_opened, *context);
   const auto paused = progress_.pause();
   return *contexts_.emplace_back(std::move(context));
 }
@@ -74,12 +105,15 @@ void Process::lock_pages(uint64_t pages) {
   const uint64_t before = locked_pages_.fetch_add(pages);
   if (const int error = adapter::check_memlock(memlock_limit(memlock_), before, pages)) {
     unlock_pages(pages);
-    os::fail(error);
+    throw Shortage(error,
+                   {.wanted = pages,
+                    .usage = {memlock_limit(memlock_).value_or(0) / adapter::kPageBytes, before, {{id_, before}}}});
   }
 }
 
 void Process::abandon_in_child() {
   abandoned_ = true;
+  live_ = nullptr;
   fabric_->after_fork_in_child();
 }
 

@@ -16,12 +16,15 @@ class Context;
 
 // What all contexts of a process share: its segment, its place in a fabric and its progress thread.
 // It lives from the first ibv_open_device to the last ibv_close_device.
-class Process {
+class Process final : private Task {
  public:
   Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
+
+  // Null unless a device is open.
+  static Process* live() { return live_; }
 
   [[nodiscard]] Fabric& fabric() const { return *fabric_; }
   [[nodiscard]] Host& host() const { return host_; }
@@ -46,6 +49,16 @@ class Process {
   // That task is attended each time the progress thread has slept. Null for none. With progress paused.
   void attend_after_sleep(Task* task) { after_sleep_ = task; }
 
+  // Has the observers' on_tick called by then.
+  void tick_at(os::Instant when) const { task_.attend_at(when); }
+  // Has the connection manager show the observers each of its connections.
+  void review_connections();
+  bool take_review() { return wants_review_.exchange(false); }
+  // Under the work lock.
+  [[nodiscard]] const std::vector<std::unique_ptr<Context>>& contexts() const { return contexts_; }
+  // Tells the observers of the requests that this process has turned down.
+  void report_refusals() const;
+
   [[nodiscard]] Announcement announce() const { return {host_.header(), id_}; }
   void await_announcers(Subject subject) const;
 
@@ -60,6 +73,10 @@ class Process {
   [[nodiscard]] bool is_abandoned() const { return abandoned_; }
 
  private:
+  void attend() override;
+
+  static inline std::atomic<Process*> live_{nullptr};
+
   std::unique_ptr<Fabric> fabric_;
   Host& host_;
   bool abandoned_ = false;
@@ -75,7 +92,9 @@ class Process {
   std::atomic<uint32_t> domains_{0};
   adapter::MemlockSetting memlock_;
   std::atomic<uint64_t> locked_pages_{0};
+  std::atomic<bool> wants_review_{false};
   Progress progress_;
+  Progress::Enrolment task_{progress_};
   ProcessId id_;
 };
 

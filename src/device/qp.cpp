@@ -7,11 +7,16 @@ namespace {
 adapter::QpGrant size(const adapter::Profile& profile, const QpRequest& request) {
   const ibv_qp_type type = request.size.type;
   os::require(request.send_cq != nullptr && request.recv_cq != nullptr, EINVAL);
-  os::require(type <= IBV_QPT_UD || (type == IBV_QPT_XRC_SEND && profile.has_xrc()), EOPNOTSUPP);
+  os::require(type <= IBV_QPT_UD || type == IBV_QPT_XRC_SEND, EOPNOTSUPP);
+  require_feature(type != IBV_QPT_XRC_SEND || profile.has_xrc(), "XRC");
   os::require(request.srq == nullptr || request.srq->xrc() == nullptr, EINVAL);
-  const adapter::QpGrant grant = granted(adapter::size_qp(profile, request.size));
+  const auto outcome = adapter::size_qp(profile, request.size);
+  require_feature(type < IBV_QPT_RC || profile.features.qp_types.has(type), type == IBV_QPT_UD ? "UD QPs" : "UC QPs",
+                  outcome.refusal().error);
+  const adapter::QpGrant grant = granted(outcome);
   // The flags number these operations as the opcodes do.
-  os::require((request.size.send_ops.value_or(0) & ~uint64_t{opcodes_for(profile, type)}) == 0, EOPNOTSUPP);
+  require_feature((request.size.send_ops.value_or(0) & ~uint64_t{opcodes_for(profile, type)}) == 0,
+                  "an operation in send_ops_flags");
   return grant;
 }
 
@@ -24,14 +29,15 @@ QueuePair::QueuePair(Context& owner, const QpRequest& request)
       send_cq_(owner, request.send_cq),
       recv_cq_(owner, request.recv_cq),
       srq_(owner, request.srq),
+      requested_(request.size.cap),
       grant_(size(owner.profile(), request)),
       signal_all_(request.signal_all),
       charge_(owner, Resource::kQp),
       task_(owner.process().progress()),
       record_(owner.process().qps()),
-      thread_check_(owner.doorbells()),
-      sends_(owner, describe(request), {request.size.cap.max_send_wr, grant_.enforced, signal_all_}, *send_cq_),
-      requester_(owner, *record_, sends_, *send_cq_, task_),
+      thread_check_(*this),
+      sends_(*this, describe(request), {request.size.cap.max_send_wr, grant_.enforced, signal_all_}, *send_cq_),
+      requester_(*this, *record_, sends_, *send_cq_, task_),
       builder_(request.size.send_ops ? std::make_unique<WrBuilder>(*this, sends_) : nullptr),
       binding_(*this) {
   charge_.add_ring(grant_.ring_bytes);
@@ -39,10 +45,15 @@ QueuePair::QueuePair(Context& owner, const QpRequest& request)
   if (!srq_) {
     const ReceiveQueueShape shape{request.size.cap.max_recv_wr, grant_.enforced.max_recv_wr,
                                   grant_.enforced.max_recv_sge, domain_->handle};
-    own_receives_.emplace(owner, shape, recv_cq_.get());
+    own_receives_.emplace(*this, shape, recv_cq_.get());
   }
   record_->receives = receives().record_offset();
-  if (domain_->thread_domain() == nullptr) own_doorbell_.emplace(owner.doorbells(), Doorbells::Assignment::For::kQp);
+  if (const ThreadDomain* promised = domain_->thread_domain()) {
+    thread_check_.promise(&promised->occupancy());
+    if (own_receives_) own_receives_->thread_check().promise();
+  } else {
+    own_doorbell_.emplace(owner.doorbells(), Doorbells::Assignment::For::kQp);
+  }
   doorbell().describe(*record_);
   qp_base = {.context = &owner.context,
              .qp_context = request.qp_context,
@@ -85,7 +96,7 @@ void QueuePair::Binding::bind() {
         uint64_t{sends ? qp_.sends_.cap().max_send_wr : 0} + (receives ? qp_.receives().record().depth : 0);
     cq->attach(qp_.record_.index(),
                {qp_.qp_base.qp_num, qp_.qp_base.qp_type == IBV_QPT_UD, sends ? &qp_.sends_ : nullptr,
-                receives ? &qp_.receives() : nullptr},
+                receives ? &qp_.receives() : nullptr, &qp_},
                depth);
     depths_.emplace_back(cq, depth);
   };
@@ -113,6 +124,7 @@ int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** bad) {
   owner().process().progress().help();
   const Posting posting(thread_check_, send_lock_);
   int error = refusal_in_error_state();
+  if (error != 0) notify(&Observer::on_bad_post, *this, BadPost{.error = error});
   while (error == 0 && request != nullptr) {
     error = sends_.stage(*request);
     if (error == 0) request = request->next;
@@ -158,10 +170,12 @@ void QueuePair::run_requester() {
 
 int QueuePair::post_receive(ibv_recv_wr* request, ibv_recv_wr** bad) {
   if (!own_receives_ || qp_base.recv_cq == nullptr) {
+    notify(&Observer::on_bad_post, *this, BadPost{adapter::fault_bit(adapter::PostFault::kOpcode), EINVAL});
     *bad = request;
     return EINVAL;
   }
   if (const int error = refusal_in_error_state(); error != 0) {
+    notify(&Observer::on_bad_post, *this, BadPost{.error = error});
     if (!owner().profile().post.early_refusal_skips_bad_wr) *bad = request;
     return error;
   }

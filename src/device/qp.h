@@ -25,6 +25,15 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
 
   static QueuePair& of(ibv_qp* abi) { return *static_cast<QueuePair*>(reinterpret_cast<ibv_qp_ex*>(abi)); }
   [[nodiscard]] const ibv_qp_cap& granted_cap() const { return grant_.reported; }
+  [[nodiscard]] const ibv_qp_cap& requested_cap() const { return requested_; }
+  // How many QPs this process had created before it.
+  [[nodiscard]] uint64_t ordinal() const { return ordinal_; }
+  [[nodiscard]] QpRecord& record() const { return *record_; }
+  [[nodiscard]] ReceiveQueue& receives() { return srq_ ? srq_->queue() : *own_receives_; }
+  // These three are for whoever holds the send lock.
+  [[nodiscard]] SendQueue& sends() { return sends_; }
+  [[nodiscard]] Requester& requester() { return requester_; }
+  [[nodiscard]] const ibv_qp_attr& attributes() const { return attributes_; }
   [[nodiscard]] bool is_extended() const { return builder_ != nullptr; }
 
   int post_send(ibv_send_wr* request, ibv_send_wr** bad);
@@ -46,7 +55,11 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   void fail() { owner().process().host().fail_qp(*record_); }
 
   void shut() override;
-  void on_adapter_failure() override { fail(); }
+  void on_adapter_failure() override {
+    // Its cause has been reported, where it was not asked for.
+    record_->was_sabotaged = true;
+    fail();
+  }
 
  private:
   // The QP's number, and its place on its CQs.
@@ -64,7 +77,6 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   };
 
   [[nodiscard]] QpRecord& describe(const QpRequest& request);
-  [[nodiscard]] ReceiveQueue& receives() { return srq_ ? srq_->queue() : *own_receives_; }
   [[nodiscard]] std::unique_lock<ReceiveQueue> receive_lock();
   [[nodiscard]] const Doorbells::Assignment& doorbell() const;
   [[nodiscard]] int refusal_in_error_state() const;
@@ -83,6 +95,9 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   Use<CompletionQueue> send_cq_;
   Use<CompletionQueue> recv_cq_;
   Use<SharedReceiveQueue> srq_;
+  static inline std::atomic<uint64_t> created{0};
+  uint64_t ordinal_ = created++;
+  ibv_qp_cap requested_;
   adapter::QpGrant grant_;
   bool signal_all_;
   Charge charge_;

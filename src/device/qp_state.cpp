@@ -16,6 +16,8 @@ void QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
   ibv_qp_attr attributes = wanted;
   if (!owner().profile().protocol.connects_by_cm_only || translate_for_iwarp(record_->state, attributes, mask)) {
     transition(attributes, mask);
+  } else if ((mask & IBV_QP_STATE) != 0) {
+    notify(&Observer::on_missing_feature, "connecting a QP without librdmacm");
   }
 }
 
@@ -61,6 +63,7 @@ void QueuePair::transition(const ibv_qp_attr& wanted, int mask) {
   if (next.qp_state == IBV_QPS_RESET) clear();
   if ((mask & IBV_QP_DEST_QPN) != 0) requester_.connect();
   if (from == IBV_QPS_RTS && next.qp_state == IBV_QPS_SQD) draining_ = true;
+  notify(&Observer::on_changed, *this);
   run_requester();
   if (next.qp_state == IBV_QPS_ERR) flush_receives();
 }
@@ -86,6 +89,7 @@ void QueuePair::clear() {
   sends_.clear();
   receives().drain(*record_, *recv_cq_, ReceiveQueue::Ending::kDiscard);
   record_->failing = false;
+  record_->was_sabotaged = false;
   record_->placed = 0;
   record_->established = false;
   record_->hears_first = false;
@@ -94,7 +98,8 @@ void QueuePair::clear() {
 }
 
 void QueuePair::query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creation) {
-  if (const int error = owner().profile().features.query_qp_error; error != 0) os::fail(error);
+  if (const int error = owner().profile().features.query_qp_error; error != 0)
+    throw MissingFeature(error, "ibv_query_qp");
   owner().check_health();
   const std::lock_guard lock(send_lock_);
   ibv_qp_attr all = attributes_;
@@ -132,10 +137,12 @@ void QueuePair::shut() {
     owner().process().await_announcers(Subject::qp(record_.index()));
     clear();
   }
+  owner().process().report_refusals();
   retract_events(qp_base.mutex, qp_base.cond, qp_base.events_completed);
 }
 
 void QueuePair::attend() {
+  owner().process().report_refusals();
   uint32_t events = record_->events.exchange(0);
   // An overrun is told before what it has caused.
   send_cq_->report_overruns();

@@ -51,8 +51,10 @@ std::optional<TransitionMasks> widest_masks(ibv_qp_state from, ibv_qp_state to) 
 void check_values(const Context& context, const ibv_qp_attr& current, const ibv_qp_attr& wanted, int mask) {
   const adapter::Profile& profile = context.profile();
   const auto has = [&](int attribute) { return (mask & attribute) != 0; };
-  const auto check = [&](int attribute, const auto& value, uint32_t least, uint32_t most) {
-    os::require(!has(attribute) || (value >= least && value <= most), EINVAL);
+  const auto check = [&](int attribute, uint32_t value, uint32_t least, uint32_t most) {
+    if (!has(attribute) || (value >= least && value <= most)) return;
+    const uint32_t to = has(IBV_QP_STATE) ? wanted.qp_state : current.qp_state;
+    throw BadTransition({current.qp_state, to, 0, 0, attribute, value, least, most});
   };
   check(IBV_QP_CUR_STATE, number_in(wanted.cur_qp_state), current.qp_state, current.qp_state);
   check(IBV_QP_PORT, wanted.port_num, 1, profile.ports.count);
@@ -161,12 +163,14 @@ ibv_qp_attr apply_transition(const Context& context, ibv_qp_type type, ibv_qp_at
   // Linux lets a program give both halves of XRC the attributes of RC.
   if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV) mask &= ~(attributes_of(IBV_QPT_RC) & ~attributes_of(type));
   const bool moves = (mask & IBV_QP_STATE) != 0;
-  os::require(!moves || number_in(wanted.qp_state) <= IBV_QPS_ERR, EINVAL);
+  if (moves && number_in(wanted.qp_state) > IBV_QPS_ERR)
+    throw BadTransition({current.qp_state, number_in(wanted.qp_state)});
   const ibv_qp_state to = moves ? wanted.qp_state : current.qp_state;
   const std::optional<TransitionMasks> masks = transition_masks(type, current.qp_state, to);
-  if (!masks) os::fail(EINVAL);
-  os::require((mask & masks->required) == masks->required, EINVAL);
-  os::require((mask & ~(IBV_QP_STATE | masks->required | masks->optional)) == 0, EINVAL);
+  if (!masks) throw BadTransition({current.qp_state, to});
+  const int missing = masks->required & ~mask;
+  const int extra = mask & ~(IBV_QP_STATE | masks->required | masks->optional);
+  if ((missing | extra) != 0) throw BadTransition({current.qp_state, to, missing, extra});
   check_values(context, current, wanted, mask);
 
   if (to == IBV_QPS_RESET) return {};

@@ -11,20 +11,21 @@ namespace softhca::device {
 using adapter::fault_bit;
 using adapter::PostFault;
 
-ReceiveQueue::ReceiveQueue(Context& context, const ReceiveQueueShape& shape, CompletionQueue* cq)
-    : context_(context),
+ReceiveQueue::ReceiveQueue(Object& holder, const ReceiveQueueShape& shape, CompletionQueue* cq)
+    : holder_(holder),
+      context_(holder.owner()),
       cq_(cq),
-      errors_(cq == nullptr ? context.profile().post.srq : context.profile().post.recv),
+      errors_(cq == nullptr ? context_.profile().post.srq : context_.profile().post.recv),
       under_valgrind_(os::under_valgrind()),
-      record_(context.process().receive_queues()),
-      ring_(context.process().host(), *record_),
-      thread_check_(context.doorbells()),
+      record_(context_.process().receive_queues()),
+      ring_(context_.process().host(), *record_),
+      thread_check_(holder),
       free_slots_(std::bit_ceil(shape.depth)) {
   os::require(shape.max_sge <= kMaxSges, EINVAL);
   std::iota(free_slots_.begin(), free_slots_.end(), 0);
   const size_t stride = os::round_up(sizeof(ReceiveWqe) + shape.max_sge * sizeof(ibv_sge), kCacheLine);
-  wqes_ = os::Block(context.process().arena(), std::max(shape.depth, 1U) * stride);
-  order_ = os::Block(context.process().arena(), free_slots_.size() * sizeof(uint64_t));
+  wqes_ = os::Block(context_.process().arena(), std::max(shape.depth, 1U) * stride);
+  order_ = os::Block(context_.process().arena(), free_slots_.size() * sizeof(uint64_t));
   record_->wqes = wqes_.offset();
   record_->order = order_.offset();
   record_->order_mask = free_slots_.size() - 1;
@@ -33,7 +34,7 @@ ReceiveQueue::ReceiveQueue(Context& context, const ReceiveQueueShape& shape, Com
   record_->max_sge = shape.max_sge;
   record_->pd = shape.pd;
   record_->index = record_.index();
-  record_->adapter = context.device().position();
+  record_->adapter = context_.device().position();
   record_->is_srq = cq == nullptr;
   record_->counters.requested = shape.requested;
   record_->counters.granted = shape.depth;
@@ -46,6 +47,8 @@ int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad, uint32_t faults)
     if (static_cast<uint32_t>(request->num_sge) > record_->max_sge) own |= fault_bit(PostFault::kSges);
     if ((faults | own) != 0) [[unlikely]] {
       const int error = errors_.first(faults | own);
+      notify(&Observer::on_bad_post, holder_,
+             BadPost{faults | own, error == 0 && own != 0 ? EINVAL : error, static_cast<uint32_t>(request->num_sge)});
       // Whatever a profile says, such a request cannot be stored.
       if (error != 0 || own != 0) {
         *bad = request;
@@ -71,7 +74,9 @@ void ReceiveQueue::store(const ibv_recv_wr& request) {
   wqe.cqe.wr_id = request.wr_id;
   wqe.sge_count = request.num_sge;
   for (int i = 0; i < request.num_sge; ++i) trailer<ibv_sge>(wqe)[i] = request.sg_list[i];
+  wqe.forced_status = IBV_WC_SUCCESS;
   advance_head(record_->counters, 1);
+  notify(&Observer::on_post_receive, *this, wqe, slot);
   ring_.publish(slot);
 }
 

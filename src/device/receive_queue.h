@@ -19,11 +19,13 @@ struct ReceiveQueueShape {
 class ReceiveQueue final : public WorkQueue {
  public:
   // `cq` is null for an SRQ, which has as many as its QPs have.
-  ReceiveQueue(Context& context, const ReceiveQueueShape& shape, CompletionQueue* cq);
+  ReceiveQueue(Object& holder, const ReceiveQueueShape& shape, CompletionQueue* cq);
   ReceiveQueue(const ReceiveQueue&) = delete;
   ReceiveQueue& operator=(const ReceiveQueue&) = delete;
   ~ReceiveQueue() { record_->wqes = 0; }
 
+  // Its QP or SRQ.
+  [[nodiscard]] Object& holder() const { return holder_; }
   [[nodiscard]] ReceiveQueueRecord& record() const { return *record_; }
   [[nodiscard]] Offset record_offset() const { return record_.offset(); }
   [[nodiscard]] uint32_t index() const { return record_.index(); }
@@ -37,6 +39,10 @@ class ReceiveQueue final : public WorkQueue {
   // Under the lock. `faults` are those of the QP, as bits of adapter::PostFault.
   int post(ibv_recv_wr* request, ibv_recv_wr** bad, uint32_t faults);
 
+  // Orders what follows after the post of that WQE. So does its completion, but by way of a process that
+  // ThreadSanitizer cannot see.
+  void acquire(uint32_t slot) const { std::ignore = ring_.wqe(slot).state.load(std::memory_order_acquire); }
+  [[nodiscard]] const ReceiveRing& ring() const { return ring_; }
   // Takes all that is needed from a WQE whose completion is leaving the ring. `early`: it is not being polled.
   void unload(const Cqe& cqe, bool early);
   void retire(uint32_t wqe) override;
@@ -55,6 +61,7 @@ class ReceiveQueue final : public WorkQueue {
   template <class IsAbandoned>
   void end_claimed(QpRecord& qp, CompletionQueue& cq, Ending ending, IsAbandoned is_abandoned);
 
+  Object& holder_;
   Context& context_;
   CompletionQueue* cq_;
   const adapter::PostErrors& errors_;

@@ -69,10 +69,12 @@ class ReceiveRing {
     return length == 0 ? Cause::kNone : Cause::kReceiveTooSmall;
   }
 
- private:
   [[nodiscard]] std::span<const ibv_sge> sges(ReceiveWqe& wqe) const {
     return {trailer<ibv_sge>(wqe), std::min(wqe.sge_count, record_.max_sge)};
   }
+  [[nodiscard]] const ReceiveQueueRecord& record() const { return record_; }
+
+ private:
   [[nodiscard]] std::atomic<uint64_t>& order(uint64_t position) const {
     return host_.segment().at<std::atomic<uint64_t>>(record_.order +
                                                      (position & record_.order_mask) * sizeof(uint64_t));

@@ -7,14 +7,14 @@
 
 #include "adapter/doorbell.h"
 #include "adapter/identity.h"
-#include "device/request.h"
+#include "device/refusal.h"
 #include "os/file.h"
 #include "os/segment.h"
 #include "os/sync.h"
 
 namespace softhca::device {
 
-constexpr uint32_t kLayoutVersion = 1;
+constexpr uint32_t kLayoutVersion = 2;
 
 using os::kCacheLine;
 using os::Offset;
@@ -127,6 +127,7 @@ struct alignas(kCacheLine) CqRecord {
   adapter::Overrun on_overrun;
   uint8_t adapter;
   std::atomic<uint32_t> overruns;
+  std::atomic<bool> failed;  // by an injected fault
 
   struct Notification {
     uint32_t fired;
@@ -142,7 +143,7 @@ struct alignas(kCacheLine) CqRecord {
   Relaxed<uint32_t> peak;
 
   [[nodiscard]] bool survives_overrun() const {
-    return on_overrun == adapter::Overrun::kDrop || on_overrun == adapter::Overrun::kOverwrite;
+    return !failed && (on_overrun == adapter::Overrun::kDrop || on_overrun == adapter::Overrun::kOverwrite);
   }
 };
 
@@ -155,7 +156,10 @@ struct alignas(kCacheLine) ReceiveWqe {
   std::array<std::byte, kMaxCarried> carried;
   std::atomic<uint64_t> state;  // see receive_ring.h
   uint32_t sge_count;
+  uint16_t note;          // the checker's
+  uint8_t forced_status;  // an injected fault
 };
+static_assert(sizeof(ReceiveWqe) == 2 * kCacheLine);
 
 // A QP's receive queue, or an SRQ.
 struct alignas(kCacheLine) ReceiveQueueRecord {
@@ -170,6 +174,7 @@ struct alignas(kCacheLine) ReceiveQueueRecord {
   TaskId task;  // of an SRQ
   uint8_t adapter;
   bool is_srq;
+  Relaxed<bool> failed;  // by an injected fault
   std::atomic<uint32_t> limit;
   std::atomic<uint32_t> limit_events;
 
@@ -217,6 +222,7 @@ struct alignas(kCacheLine) QpRecord {
   std::atomic<uint32_t> events;  // a bit for each ibv_event_type
   std::atomic<bool> failing;     // it is to go to ERR
   std::atomic<bool> turn_was_lost;
+  Relaxed<bool> was_sabotaged;  // an injected fault ended it, so what follows is no finding
 
   // The responder's state between pieces.
   alignas(kCacheLine) Relaxed<uint32_t> expected_psn;
@@ -281,9 +287,20 @@ struct Attention {
   std::array<std::atomic<uint64_t>, kMaxTasks / kBits> tasks;
 };
 
+struct RefusalSlot {
+  enum class Stage : uint32_t { kFree, kBusy, kFilled };
+  std::atomic<Stage> stage;  // changing it hands over the rest
+  Refusal refusal;
+};
+
 // At offset 0.
 struct Header {
   uint64_t secret;  // scrambles keys
+  // The owner runs the checker, which needs the next three. They are set before it has a QP.
+  bool is_checked;
+  os::FileRef ledger;
+  alignas(kCacheLine) std::atomic<uint64_t> arrivals;  // counts what has changed its memory with no completion
+  std::array<RefusalSlot, 8> refusals;
   std::array<AnnouncementSlot, 256> announcements;
   std::array<PortRecord, size_t{adapter::kMaxAdapters} * kMaxPorts> ports;
   Attention attention;

@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "device/cause.h"
 #include "os/pages.h"
 
 namespace softhca::device {
@@ -87,6 +88,8 @@ struct Operation {
   uint32_t immediate;  // or the rkey to invalidate
   uint8_t opcode;      // ibv_wr_opcode
   bool solicited;
+  uint8_t forced_status;  // an injected fault: the ibv_wc_status that the responder is to cause
+  bool is_trial;          // out of its turn, so unless it succeeds at once it must have no effect
 
   [[nodiscard]] bool is_send() const {
     return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM || invalidates();
@@ -105,6 +108,10 @@ struct Operation {
   // Whether the bytes flow back to the requester.
   [[nodiscard]] bool fetches() const { return is_read() || is_atomic(); }
 
+  [[nodiscard]] uint32_t remote_rights() const {
+    if (is_write()) return IBV_ACCESS_REMOTE_WRITE;
+    return is_read() ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
+  }
   [[nodiscard]] uint32_t psn_after(uint32_t psn, uint8_t mtu) const {
     return (psn + packets_for(length, mtu)) & kPsnMask;
   }
@@ -141,6 +148,8 @@ struct Spans {
   }
 };
 
+struct Refusal;
+
 // One piece of a message: `data` holds, or is to receive, its bytes from `offset` on.
 struct Request {
   const Envelope& envelope;
@@ -148,6 +157,7 @@ struct Request {
   uint32_t psn;
   uint32_t offset;
   Spans data;
+  Refusal* refusal = nullptr;  // for the responder to fill in, if it turns the piece down
 
   [[nodiscard]] bool is_last() const { return offset + data.length == operation.length; }
 };
@@ -171,6 +181,7 @@ struct Reply {
   Verdict verdict;
   uint8_t rnr_timer;  // with kNotReady
   uint32_t bytes;     // with kDone: how much of the piece
+  Cause cause;
 };
 
 }  // namespace softhca::device

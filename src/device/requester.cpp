@@ -2,6 +2,7 @@
 
 #include "device/keys.h"
 #include "device/paging.h"
+#include "device/qp.h"
 
 namespace softhca::device {
 namespace {
@@ -33,10 +34,11 @@ ibv_wc_status status_of(Verdict verdict) {
 
 }  // namespace
 
-Requester::Requester(Context& context, QpRecord& qp, SendQueue& queue, CompletionQueue& cq,
+Requester::Requester(QueuePair& pair, QpRecord& qp, SendQueue& queue, CompletionQueue& cq,
                      const Progress::Enrolment& task)
-    : process_(context.process()),
-      profile_(context.profile()),
+    : pair_(pair),
+      process_(pair.owner().process()),
+      profile_(pair.owner().profile()),
       qp_(qp),
       queue_(queue),
       cq_(cq.record()),
@@ -58,7 +60,8 @@ void Requester::run() {
     if (state == IBV_QPS_ERR || state == IBV_QPS_SQE) [[unlikely]] {
       link_->abandon();
       window_change_.reset();
-      complete(*wqe, IBV_WC_WR_FLUSH_ERR);
+      // Its acknowledgement was only held up by an observer, and would have come before whatever ended the QP.
+      complete(*wqe, wqe->is_delivered && attempt_.begun ? IBV_WC_SUCCESS : IBV_WC_WR_FLUSH_ERR);
       continue;
     }
     const bool may_send = state == IBV_QPS_RTS || (state == IBV_QPS_SQD && attempt_.begun);
@@ -83,15 +86,71 @@ void Requester::wait(os::Duration duration) {
 
 // False if the request has to wait.
 bool Requester::step(SendWqe& wqe) {
+  if (observed()) {
+    if (const std::optional<bool> goes_on = let_observers_interfere(wqe)) return *goes_on;
+  }
   attempt_.begun = true;
   std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
   auto status = static_cast<ibv_wc_status>(wqe.cqe.status);
   if (status == IBV_WC_SUCCESS && wqe.operation.is_local()) [[unlikely]]
     return change_window(wqe);
   if (status == IBV_WC_SUCCESS) status = attempt_.out_of_retries ? IBV_WC_RETRY_EXC_ERR : gather(wqe, spans.data());
-  if (status == IBV_WC_SUCCESS) return on_reply(wqe, transmit(wqe, spans.data()));
+  if (status == IBV_WC_SUCCESS)
+    return on_reply(wqe, observed() ? transmit_observed(wqe, spans.data()) : transmit(wqe, spans.data()));
   fail(wqe, status);
   return true;
+}
+
+// Nothing if the step is to run as usual.
+std::optional<bool> Requester::let_observers_interfere(SendWqe& wqe) {
+  if (wqe.is_delivered) {
+    complete(wqe, IBV_WC_SUCCESS);
+    return true;
+  }
+  if (attempt_.offset != 0 || attempt_.pending_since != os::Instant{} || attempt_.out_of_retries || window_change_)
+    return std::nullopt;
+  Interference interference;
+  notify(&Observer::on_attempt, pair_, wqe, interference);
+  if (interference.not_before != os::Instant{} && os::Clock::now() < interference.not_before) {
+    task_.attend_at(attempt_.not_before = interference.not_before);
+    return false;
+  }
+  attempt_.begun = true;
+  attempt_.acknowledgement_delay = interference.acknowledgement_delay;
+  if (interference.status != IBV_WC_SUCCESS) {
+    qp_.was_sabotaged = true;
+    fail(wqe, interference.status);
+    return true;
+  }
+  if (interference.is_lost) {
+    notify(&Observer::on_refusal, pair_, wqe, Refusal{Cause::kInjected});
+    return on_reply(wqe, {Verdict::kNoAnswer});
+  }
+  if (interference.is_overtaken) let_next_overtake(wqe);
+  return std::nullopt;
+}
+
+// Only a fence keeps a request behind a READ, and nothing keeps datagrams in order.
+void Requester::let_next_overtake(const SendWqe& wqe) {
+  SendWqe* next = queue_.second_oldest();
+  if (next == nullptr || next->is_delivered || next->cqe.status != IBV_WC_SUCCESS) return;
+  const Operation& operation = next->operation;
+  const bool may = qp_.type == IBV_QPT_UD ? !address(*next).is_multicast()
+                                          : wqe.operation.is_read() && !next->fenced && !operation.fetches();
+  if (!may || operation.is_local() || operation.length > kMaxPiece) return;
+  Interference interference{.is_trial = true};
+  notify(&Observer::on_attempt, pair_, *next, interference);
+  if (interference.is_lost || interference.status != IBV_WC_SUCCESS || operation.forced_status != IBV_WC_SUCCESS)
+    return;
+
+  std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
+  next->operation.is_trial = true;
+  next->is_delivered =
+      gather(*next, spans.data()) == IBV_WC_SUCCESS && transmit(*next, spans.data()).verdict == Verdict::kDone;
+  next->operation.is_trial = false;
+  if (!next->is_delivered) return;
+  attributes_.psn = operation.psn_after(attributes_.psn, attributes_.envelope.mtu);
+  notify(&Observer::on_delivered, pair_, *next, address(*next));
 }
 
 bool Requester::change_window(SendWqe& wqe) {
@@ -122,8 +181,13 @@ ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans) const {
   for (const ibv_sge& sge : std::span(trailer<ibv_sge>(wqe), wqe.sge_count)) {
     if (sge.length == 0) continue;
     const Access access = check_access(process_.host(), KeyUse::kLocal, qp_.pd, rights, sge);
-    if (access.cause == Cause::kOutOfBounds) return profile_.protocol.local_bounds_status;
-    if (access.cause != Cause::kNone) return profile_.protocol.bad_lkey_status;
+    if (access.cause != Cause::kNone) [[unlikely]] {
+      if (!wqe.operation.is_trial)
+        notify(&Observer::on_bad_key, pair_, wqe, access.cause,
+               examine_key(process_.host(), KeyUse::kLocal, qp_.pd, rights, sge));
+      return access.cause == Cause::kOutOfBounds ? profile_.protocol.local_bounds_status
+                                                 : profile_.protocol.bad_lkey_status;
+    }
     *next++ = {os::pointer_to(access.place.address), sge.length};
     on_demand = on_demand || access.place.region->is_on_demand();
   }
@@ -136,7 +200,7 @@ ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans) const {
   return mapped ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
-Reply Requester::transmit(SendWqe& wqe, const iovec* spans) {
+const Envelope& Requester::address(SendWqe& wqe) {
   attributes_.envelope.srq_num = wqe.srq_num;
   const Envelope* envelope = &attributes_.envelope;
   if (qp_.type == IBV_QPT_UD) {
@@ -149,11 +213,32 @@ Reply Requester::transmit(SendWqe& wqe, const iovec* spans) {
     if ((addressed.qkey & kUseOwnQkey) != 0) addressed.qkey = qp_.qkey;
     envelope = &addressed;
   }
+  return *envelope;
+}
+
+Reply Requester::transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal) {
+  const Envelope& envelope = address(wqe);
   // The link does not carry a packet above its own MTU.
   const ibv_mtu link_mtu = profile_.ports.active_mtu;
-  if (envelope->mtu > link_mtu && wqe.operation.length > mtu_bytes(link_mtu)) return {Verdict::kNoAnswer};
+  if (envelope.mtu > link_mtu && wqe.operation.length > mtu_bytes(link_mtu))
+    return {.verdict = Verdict::kNoAnswer, .cause = Cause::kAboveLinkMtu};
+  return link_->transmit({envelope, wqe.operation, attributes_.psn, attempt_.offset, next_piece(wqe, spans), refusal});
+}
 
-  return link_->transmit({*envelope, wqe.operation, attributes_.psn, attempt_.offset, next_piece(wqe, spans)});
+Reply Requester::transmit_observed(SendWqe& wqe, const iovec* spans) {
+  Refusal refusal;  // NOLINT(cppcoreguidelines-pro-type-member-init): too large to clear for every request
+  refusal.cause = Cause::kNone;
+  const Reply reply = transmit(wqe, spans, process_.host().header().is_checked ? &refusal : nullptr);
+  if (reply.verdict == Verdict::kDone) {
+    if (wqe.operation.fetches()) ++process_.host().header().arrivals;
+    if (attempt_.offset + reply.bytes >= wqe.operation.length)
+      notify(&Observer::on_delivered, pair_, wqe, address(wqe));
+  } else if (reply.verdict != Verdict::kPending && reply.cause != Cause::kNone) {
+    if (reply.cause == Cause::kInjected && reply.verdict != Verdict::kNoAnswer) qp_.was_sabotaged = true;
+    if (refusal.cause != reply.cause) refusal = {reply.cause, address(wqe), wqe.operation, attributes_.psn};
+    notify(&Observer::on_refusal, pair_, wqe, refusal);
+  }
+  return reply;
 }
 
 bool Requester::on_reply(SendWqe& wqe, const Reply& reply) {
@@ -190,7 +275,7 @@ bool Requester::on_no_answer() {
   // A timeout of 0 never expires, so a peer is in time whenever it becomes ready.
   constexpr os::Duration kLookAgain = 50ms;
   attempt_.out_of_retries = attributes_.timeout != 0 && attempt_.retries++ >= attributes_.retry_count;
-  wait(attributes_.timeout == 0 ? kLookAgain : ack_timeout(attributes_.timeout));
+  wait(scaled(attributes_.timeout == 0 ? kLookAgain : ack_timeout(attributes_.timeout)));
   return false;
 }
 
@@ -200,7 +285,7 @@ bool Requester::on_not_ready(SendWqe& wqe, uint8_t timer) {
     fail(wqe, IBV_WC_RNR_RETRY_EXC_ERR);
     return true;
   }
-  wait(rnr_delay(timer));
+  wait(scaled(rnr_delay(timer)));
   return false;
 }
 
@@ -217,10 +302,14 @@ void Requester::on_objection(SendWqe& wqe, Verdict verdict) {
 
 void Requester::succeed(SendWqe& wqe) {
   attributes_.psn = wqe.operation.psn_after(attributes_.psn, attributes_.envelope.mtu);
-  complete(wqe, IBV_WC_SUCCESS);
+  if (attempt_.acknowledgement_delay == os::Duration{}) [[likely]]
+    return complete(wqe, IBV_WC_SUCCESS);
+  wqe.is_delivered = true;
+  wait(attempt_.acknowledgement_delay);
 }
 
 void Requester::fail(SendWqe& wqe, ibv_wc_status status) {
+  notify(&Observer::on_failed, pair_, wqe, status);
   link_->abandon();
   if (is_reliable(qp_.type)) {
     process_.host().fail_qp(qp_);

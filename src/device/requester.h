@@ -17,9 +17,10 @@ struct RequesterAttributes {
 // does not matter whether it is called at the doorbell or later. The caller holds the QP's send lock.
 class Requester {
  public:
-  Requester(Context& context, QpRecord& qp, SendQueue& queue, CompletionQueue& cq, const Progress::Enrolment& task);
+  Requester(QueuePair& pair, QpRecord& qp, SendQueue& queue, CompletionQueue& cq, const Progress::Enrolment& task);
 
   [[nodiscard]] RequesterAttributes& attributes() { return attributes_; }
+  [[nodiscard]] Link& link() const { return *link_; }
   void connect() { link_->prepare(attributes_.envelope.dest_qp); }
 
   // Runs requests until one has to wait, and arranges for the QP to be attended when that wait is over.
@@ -39,14 +40,19 @@ class Requester {
     uint32_t offset = 0;
     os::Instant not_before{};
     os::Instant pending_since{};
+    os::Duration acknowledgement_delay{};
   };
 
   bool is_waiting();
   bool step(SendWqe& wqe);
+  std::optional<bool> let_observers_interfere(SendWqe& wqe);
+  void let_next_overtake(const SendWqe& wqe);
   bool change_window(SendWqe& wqe);
   ibv_wc_status gather(SendWqe& wqe, iovec* spans) const;
   [[nodiscard]] Spans next_piece(const SendWqe& wqe, const iovec* spans) const;
-  Reply transmit(SendWqe& wqe, const iovec* spans);
+  const Envelope& address(SendWqe& wqe);
+  Reply transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal = nullptr);
+  Reply transmit_observed(SendWqe& wqe, const iovec* spans);
   bool on_reply(SendWqe& wqe, const Reply& reply);
   bool on_no_answer();
   bool on_not_ready(SendWqe& wqe, uint8_t timer);
@@ -58,6 +64,7 @@ class Requester {
   void fail(SendWqe& wqe, ibv_wc_status status);
   void complete(SendWqe& wqe, ibv_wc_status status);
 
+  QueuePair& pair_;
   Process& process_;
   const adapter::Profile& profile_;
   QpRecord& qp_;

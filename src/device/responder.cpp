@@ -5,6 +5,7 @@
 #include "device/grh.h"
 #include "device/receive_ring.h"
 #include "device/rubbish.h"
+#include "device/scene.h"
 #include "device/turn.h"
 #include "device/windows.h"
 
@@ -46,11 +47,6 @@ uint8_t packet_type(const Envelope& envelope) {
   return std::bit_cast<adapter::IpAddress>(envelope.dgid).is_ipv4() ? 0xa : 0x9;
 }
 
-uint32_t rights_for(const Operation& operation) {
-  if (operation.is_write()) return IBV_ACCESS_REMOTE_WRITE;
-  return operation.is_read() ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
-}
-
 class Responder {
  public:
   // `queues` has the domain, the receives and the CQ. Only on XRC is it not `qp`, and is there a `target`.
@@ -70,7 +66,7 @@ class Responder {
     if (cause == Cause::kNone) cause = place();
     if (cause == Cause::kNone) cause = finish();
     const Reply reply = cause == Cause::kNone ? Reply{Verdict::kDone, 0, static_cast<uint32_t>(request_.data.length)}
-                                              : Reply{refuse(cause), qp_.min_rnr_timer};
+                                              : turn_down(cause);
     if (receive_) park_receive();
     return reply;
   }
@@ -83,20 +79,33 @@ class Responder {
   }
 
   Cause begin() {
-    if (!can_receive(qp_.state)) return Cause::kNotReceiving;
+    if (!can_receive(qp_.state)) return qp_.was_sabotaged ? Cause::kInjected : Cause::kNotReceiving;
     if (qp_.type != envelope_.qp_type) return Cause::kWrongTransport;
     PortRecord& port = xrc_ == nullptr ? host_.header().ports.at(qp_.port) : xrc_->port;
     if (!is_addressed_to(port, envelope_)) return Cause::kWrongAddress;
     if (!qp_.pkey_valid || !envelope_.pkey_valid) return Cause::kWrongPkey;
     Cause cause = is_datagram() ? begin_datagram(port) : begin_connected();
+    if (cause == Cause::kNone && op_.forced_status != IBV_WC_SUCCESS) [[unlikely]]
+      return sabotage(op_.forced_status);
     if (cause == Cause::kNone && xrc_ != nullptr) cause = check_srq();
     if (cause == Cause::kNone && !op_.is_send()) cause = check_remote_access();
     if (cause != Cause::kNone) return cause;
     const bool needs_receive = op_.is_send() || (op_.has_immediate() && request_.is_last());
-    if (needs_receive && !take_receive()) return Cause::kNoReceive;
+    if (needs_receive) {
+      if (receives().record().failed) [[unlikely]]
+        return sabotage(IBV_WC_REM_OP_ERR);
+      if (!take_receive()) return Cause::kNoReceive;
+      if (const uint8_t forced = receives().wqe(*receive_).forced_status; forced != IBV_WC_SUCCESS) [[unlikely]]
+        return sabotage(forced);
+    }
     if (!op_.invalidates() || !request_.is_last()) return Cause::kNone;
     window_ = find_invalidable(host_, qp_, op_.immediate);
     return window_ != nullptr ? Cause::kNone : Cause::kCannotInvalidate;
+  }
+
+  Cause sabotage(uint8_t status) {
+    forced_status_ = static_cast<ibv_wc_status>(status);
+    return Cause::kInjected;
   }
 
   Cause check_srq() {
@@ -132,7 +141,7 @@ class Responder {
   }
 
   Cause check_remote_access() {
-    const uint32_t rights = rights_for(op_);
+    const uint32_t rights = op_.remote_rights();
     if ((qp_.access & rights) == 0) return Cause::kOperationNotEnabled;
     if (op_.fetches() && qp_.read_depth == 0) return Cause::kNoReadDepth;
     if (op_.is_atomic() && op_.remote_address % kAtomicBytes != 0) return Cause::kMisaligned;
@@ -228,6 +237,9 @@ class Responder {
   }
 
   Cause finish() {
+    // After the bytes and within the announcement, so that the checker sees one or the other.
+    if (host_.header().is_checked && !op_.is_send() && !op_.is_read()) [[unlikely]]
+      ++host_.header().arrivals;
     if (!is_datagram()) {
       qp_.placed = request_.is_last() ? 0 : request_.offset + request_.data.length;
       if (!request_.is_last()) return Cause::kNone;
@@ -286,8 +298,29 @@ class Responder {
     return verdict;
   }
 
+  Verdict refuse_as_forced() {
+    if (forced_status_ == IBV_WC_SUCCESS) return Verdict::kNoAnswer;
+    qp_.was_sabotaged = true;
+    if (receive_)
+      return fail_with_completion(
+          forced_status_, forced_status_ == IBV_WC_LOC_LEN_ERR ? Verdict::kInvalidRequest : Verdict::kOperationError);
+    if (forced_status_ == IBV_WC_REM_ACCESS_ERR) return object(IBV_EVENT_QP_ACCESS_ERR, Verdict::kAccessError);
+    if (forced_status_ == IBV_WC_REM_INV_REQ_ERR) return object(IBV_EVENT_QP_REQ_ERR, Verdict::kInvalidRequest);
+    if (host_.fail_qp(qp_)) host_.raise(qp_, IBV_EVENT_QP_FATAL);
+    return Verdict::kOperationError;
+  }
+
+  Reply turn_down(Cause cause) {
+    if (op_.is_trial) return {Verdict::kNoAnswer};
+    // First, since the refusal changes the QP and may have its owner tear everything down.
+    const Scene scene{host_, qp_, queues_, xrc_ == nullptr ? host_.header().ports.at(qp_.port) : xrc_->port, receive_};
+    record_refusal(scene, request_, cause);
+    return {refuse(cause), qp_.min_rnr_timer, 0, cause};
+  }
+
   Verdict refuse(Cause cause) {
     switch (cause) {
+      case Cause::kInjected: return refuse_as_forced();
       case Cause::kUnknownKey:
       case Cause::kWrongDomain:
       case Cause::kWrongQp:
@@ -328,6 +361,7 @@ class Responder {
   Place target_{};
   RegionRecord* window_ = nullptr;  // to invalidate
   std::optional<uint32_t> receive_;
+  ibv_wc_status forced_status_ = IBV_WC_SUCCESS;
   uint8_t carried_offset_ = 0;
   uint8_t carried_length_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "device/send_queue.h"
 
 #include "device/ah.h"
+#include "device/qp.h"
 
 namespace softhca::device {
 namespace {
@@ -75,8 +76,9 @@ uint32_t opcodes_for(const adapter::Profile& profile, ibv_qp_type type) {
   return opcodes & profile.features.opcodes.bits;
 }
 
-SendQueue::SendQueue(Context& context, QpRecord& qp, const SendQueueShape& shape, CompletionQueue& cq)
-    : profile_(context.profile()),
+SendQueue::SendQueue(QueuePair& pair, QpRecord& qp, const SendQueueShape& shape, CompletionQueue& cq)
+    : pair_(pair),
+      profile_(pair.owner().profile()),
       qp_(qp),
       cq_(cq),
       cap_(shape.cap),
@@ -84,7 +86,7 @@ SendQueue::SendQueue(Context& context, QpRecord& qp, const SendQueueShape& shape
       opcodes_(opcodes_for(profile_, static_cast<ibv_qp_type>(qp.type))),
       mask_(std::bit_ceil(cap_.max_send_wr) - 1),
       stride_(stride_for(cap_, qp.type)),
-      block_(context.process().arena(), (size_t{mask_} + 1) * stride_),
+      block_(pair.owner().process().arena(), (size_t{mask_} + 1) * stride_),
       wqes_(&block_.as<std::byte>()) {
   os::require(cap_.max_send_sge <= kMaxSges, EINVAL);
   qp.sends.requested = shape.requested;
@@ -147,8 +149,10 @@ int SendQueue::stage(const ibv_send_wr& request) {
   header.cqe.byte_len = header.operation.length = length;
 
   if (const uint32_t faults = find_faults(request, header, length); faults != 0) [[unlikely]] {
-    if (const int error = profile_.post.send.first(faults); error != 0) return error;
-    if ((faults & fault_bit(PostFault::kFull)) != 0) return ENOMEM;
+    int error = profile_.post.send.first(faults);
+    if (error == 0 && (faults & fault_bit(PostFault::kFull)) != 0) error = ENOMEM;
+    notify(&Observer::on_bad_post, pair_, BadPost{faults, error, sge_count_of(request, operation), &header});
+    if (error != 0) return error;
     // What the driver does not look at, the adapter finds. A request posted early waits for RTS.
     if (faults != fault_bit(PostFault::kState)) header.cqe.status = IBV_WC_LOC_QP_OP_ERR;
   }
@@ -189,6 +193,9 @@ Offset SendQueue::offset_of(const SendWqe& wqe) const {
 void SendQueue::commit(const Doorbells::Assignment& doorbell) {
   const uint32_t posted = std::exchange(staged_, 0);
   advance_head(qp_.sends, posted);
+  if (observed()) {
+    for (uint32_t left = posted; left != 0; --left) notify(&Observer::on_post, pair_, wqe(qp_.sends.head - left));
+  }
   if (posted == 0 || profile_.doorbells.model == adapter::DoorbellModel::kNone) return;
   SendWqe& last = wqe(qp_.sends.head - 1);
   doorbell.ring(qp_, posted, describe(last, qp_.type), {reinterpret_cast<const std::byte*>(&last), stride_});

@@ -13,6 +13,7 @@ struct SendWqe {
   bool is_inline;
   bool signalled : 1;
   bool fenced : 1;
+  bool is_delivered : 1;  // and only its completion is still to come
 };
 
 struct SendQueueShape {
@@ -24,7 +25,7 @@ struct SendQueueShape {
 // A send queue's driver half: it checks and stores requests. The caller holds the QP's send lock.
 class SendQueue final : public WorkQueue {
  public:
-  SendQueue(Context& context, QpRecord& qp, const SendQueueShape& shape, CompletionQueue& cq);
+  SendQueue(QueuePair& pair, QpRecord& qp, const SendQueueShape& shape, CompletionQueue& cq);
 
   // Stores a request behind the head, where the adapter half does not see it yet. Returns 0 or the post's error.
   int stage(const ibv_send_wr& request);
@@ -36,6 +37,9 @@ class SendQueue final : public WorkQueue {
 
   // The adapter half's cursor: the oldest request that has not finished, if there is one.
   [[nodiscard]] SendWqe* oldest() const { return finished_ == qp_.sends.head ? nullptr : &wqe(finished_); }
+  [[nodiscard]] SendWqe* second_oldest() const {
+    return qp_.sends.head - finished_ < 2 ? nullptr : &wqe(finished_ + 1);
+  }
   void finish_oldest() { ++finished_; }
   [[nodiscard]] Offset offset_of(const SendWqe& wqe) const;
   // Where a datagram is to go.
@@ -45,15 +49,20 @@ class SendQueue final : public WorkQueue {
   // Once the CQ holds none of its completions.
   void clear();
 
- private:
+  // `count` is how many requests were posted before it.
   [[nodiscard]] SendWqe& wqe(uint32_t count) const {
     return *reinterpret_cast<SendWqe*>(wqes_ + (count & mask_) * stride_);
   }
+  [[nodiscard]] uint32_t slots() const { return mask_ + 1; }
+  [[nodiscard]] uint32_t staged() const { return staged_; }
+
+ private:
   [[nodiscard]] uint32_t max_sges(const SendWqe& wqe) const;
   [[nodiscard]] uint32_t find_faults(const ibv_send_wr& request, const SendWqe& wqe, uint64_t length);
   [[nodiscard]] ibv_wc_status check_length(const Operation& operation, uint64_t length) const;
   void store_data(const ibv_send_wr& request, SendWqe& wqe);
 
+  QueuePair& pair_;
   const adapter::Profile& profile_;
   QpRecord& qp_;
   CompletionQueue& cq_;

@@ -1,15 +1,24 @@
 #include "device/srq.h"
 
 namespace softhca::device {
+namespace {
+
+adapter::SrqGrant size_shared_queue(const adapter::Profile& profile, const ibv_srq_attr& wanted) {
+  const auto outcome = adapter::size_srq(profile, {wanted.max_wr, wanted.max_sge});
+  require_feature(profile.limits.max_srq != 0, "SRQs", outcome.refusal().error);
+  return granted(outcome);
+}
+
+}  // namespace
 
 SharedReceiveQueue::SharedReceiveQueue(Context& owner, ProtectionDomain& domain, void* user_context,
                                        ibv_srq_attr& attributes, XrcDomain* xrc_domain, CompletionQueue* cq)
     : ibv_srq{&owner.context, user_context, &domain},
       Object(owner),
       domain_(owner, &domain),
-      grant_(granted(adapter::size_srq(owner.profile(), {attributes.max_wr, attributes.max_sge}))),
+      grant_(size_shared_queue(owner.profile(), attributes)),
       charge_(owner, Resource::kSrq),
-      queue_(owner, {attributes.max_wr, grant_.enforced.max_wr, grant_.enforced.max_sge, domain.handle}, nullptr),
+      queue_(*this, {attributes.max_wr, grant_.enforced.max_wr, grant_.enforced.max_sge, domain.handle}, nullptr),
       task_(owner.process().progress()) {
   charge_.add_ring(grant_.ring_bytes);
   handle = queue_.index();
@@ -29,12 +38,14 @@ void SharedReceiveQueue::shut() {
 }
 
 int SharedReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad) {
+  os::require(!queue_.record().failed, EIO);
   const Posting posting(queue_.thread_check(), queue_);
   return queue_.post(request, bad, 0);
 }
 
 void SharedReceiveQueue::modify(const ibv_srq_attr& attributes, int mask) {
   owner().check_health();
+  os::require(!queue_.record().failed, EIO);
   os::require((mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR)) == 0, EINVAL);
   os::require((mask & IBV_SRQ_MAX_WR) == 0, EOPNOTSUPP);
   if ((mask & IBV_SRQ_LIMIT) == 0) return;
@@ -46,7 +57,15 @@ ibv_srq_attr SharedReceiveQueue::query() const {
   return {grant_.reported.max_wr, grant_.reported.max_sge, queue_.record().limit};
 }
 
+void SharedReceiveQueue::fail() {
+  queue_.record().failed = true;
+  owner().process().host().call_attention(task_.id());
+}
+
 void SharedReceiveQueue::attend() {
+  if (queue_.record().failed && !std::exchange(failure_reported_, true)) {
+    owner().events().raise(this, {.element = {.srq = this}, .event_type = IBV_EVENT_SRQ_ERR});
+  }
   for (uint32_t events = queue_.record().limit_events.exchange(0); events != 0; --events) {
     owner().events().raise(this, {.element = {.srq = this}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
   }

@@ -19,6 +19,9 @@ class SharedReceiveQueue : public ibv_srq, public Object, private Task {
   void modify(const ibv_srq_attr& attributes, int mask);
   [[nodiscard]] ibv_srq_attr query() const;
 
+  // It gives out no more receives, and a QP that needs one goes to ERR.
+  void fail();
+
   void shut() override;
 
  private:
@@ -30,6 +33,7 @@ class SharedReceiveQueue : public ibv_srq, public Object, private Task {
   ReceiveQueue queue_;
   Progress::Enrolment task_;
   std::optional<XrcEntrance> xrc_;
+  bool failure_reported_ = false;
 };
 
 }  // namespace softhca::device

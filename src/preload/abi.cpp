@@ -2,8 +2,15 @@
 
 namespace softhca::preload {
 
-int current_error() noexcept {
+void tell_observers(device::Verb verb, std::initializer_list<const void*> objects, const device::Device* device,
+                    const ibv_qp* qp, Requests requests) {
+  device::notify(&device::Observer::on_call,
+                 device::Call{verb, objects, device, qp, requests.sends, requests.receives});
+}
+
+int error_for(const std::exception& failure) noexcept {
   try {
+    device::notify(&device::Observer::on_failure, failure);
     throw;
   } catch (const std::system_error& error) {
     return error.code().value();

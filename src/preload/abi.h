@@ -13,10 +13,11 @@
 namespace softhca::preload {
 
 using device::Context;
+using device::require_feature;
 
 // In a catch block: the errno for what was thrown, or 0 to leave errno as it was. Prints a cause that the user must
 // act on.
-int current_error() noexcept;
+int error_for(const std::exception& failure) noexcept;
 
 // For a context that a forked child has inherited. Says so, once.
 [[noreturn]] void refuse_inherited();
@@ -28,14 +29,48 @@ inline Context& usable(ibv_context* abi) {
   return context;
 }
 
+inline const device::Device* device_of(const ibv_device* abi) { return static_cast<const device::Device*>(abi); }
+inline const device::Device* device_of(const ibv_context* abi) { return device_of(abi->device); }
+template <class Abi>
+const device::Device* device_of(const Abi* abi) {
+  return device_of(abi->context);
+}
+
+// A post's requests.
+struct Requests {
+  const ibv_send_wr* sends;
+  const ibv_recv_wr* receives;
+};
+
+void tell_observers(device::Verb verb, std::initializer_list<const void*> objects, const device::Device* device,
+                    const ibv_qp* qp, Requests requests);
+
+// The first step of every verb that can fail, since an observer may know that an argument has been destroyed.
+template <class Subject, class... Others>
+void enter(device::Verb verb, Requests requests, const Subject* subject, const Others*... others) {
+  if (!device::observed()) return;
+  const ibv_qp* qp = nullptr;
+  if constexpr (std::is_same_v<Subject, ibv_qp>) qp = subject;
+  tell_observers(verb, {subject, others...}, device_of(subject), qp, requests);
+}
+
+template <class... Objects>
+void enter(device::Verb verb, const Objects*... objects) {
+  if constexpr (sizeof...(objects) != 0) {
+    enter(verb, Requests{}, objects...);
+  } else if (device::observed()) {
+    tell_observers(verb, {}, nullptr, nullptr, {});
+  }
+}
+
 // Returns what `verb` does, or on failure sets errno and returns on_error(errno).
 template <class OnError, class Verb>
 auto on_data_path(OnError on_error, Verb verb) noexcept -> decltype(verb()) {
   const os::HiddenFromTsan hidden;
   try {
     return verb();
-  } catch (const std::exception&) {
-    errno = current_error();
+  } catch (const std::exception& failure) {
+    errno = error_for(failure);
     return on_error(errno);
   }
 }
@@ -80,9 +115,12 @@ int returning_minus_one(Verb verb) noexcept {
 }
 
 // A forked child's destructors may destroy what it inherited. Those objects are the parent's, and stay.
-inline int destroy(device::Object& object) noexcept {
-  if (object.owner().process().is_abandoned()) return 0;
-  return returning_errno([&] { object.owner().destroy(object); });
+template <class Abi>
+int destroy(device::Verb verb, const Abi* abi, device::Object& object) noexcept {
+  return returning_errno([&] {
+    enter(verb, abi);
+    if (!object.owner().process().is_abandoned()) object.owner().destroy(object);
+  });
 }
 
 // Reads a token from a descriptor of the program's, as the stock library would: it may block, and the thread may be
@@ -91,8 +129,8 @@ bool read_token(int fd, uint32_t& token);
 
 // The entries of the tables through which verbs.h's inline functions call.
 void install_device_ops(verbs_context& ops);
-void install_memory_ops(verbs_context& ops, const adapter::Profile& profile);
-void install_cq_ops(verbs_context& ops, const adapter::Features& features);
+void install_memory_ops(verbs_context& ops);
+void install_cq_ops(verbs_context& ops);
 void install_qp_ops(verbs_context& ops);
 void install_xrc_ops(verbs_context& ops);
 void install_wr_ops(ibv_qp_ex& ops);

@@ -13,6 +13,7 @@ CompletionQueue& queue_of(ibv_cq_ex* cq) { return *static_cast<CompletionQueue*>
 int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
   return on_data_path([](int error) { return -error; },
                       [&] {
+                        enter("ibv_poll_cq", cq);
                         usable(cq->context);
                         const int found = CompletionQueue::of(cq).poll(count, completions);
                         if (found != 0) os::note_completion();
@@ -22,6 +23,7 @@ int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
   return on_data_path(std::identity(), [&] {
+    enter("ibv_req_notify_cq", cq);
     usable(cq->context);
     CompletionQueue::of(cq).arm(solicited_only != 0);
     return 0;
@@ -35,13 +37,17 @@ int found_or_not(bool found) {
 
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
   return on_data_path(std::identity(), [&] {
+    enter("ibv_start_poll", cq);
     usable(cq->context);
     return attributes != nullptr && attributes->comp_mask != 0 ? EINVAL : found_or_not(queue_of(cq).begin_polling());
   });
 }
 
 int next_poll(ibv_cq_ex* cq) {
-  return on_data_path(std::identity(), [&] { return found_or_not(queue_of(cq).poll_next()); });
+  return on_data_path(std::identity(), [&] {
+    enter("ibv_next_poll", cq);
+    return found_or_not(queue_of(cq).poll_next());
+  });
 }
 
 uint64_t read_wallclock(ibv_cq_ex* cq) {
@@ -71,6 +77,8 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
   constexpr uint64_t kTimestamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
   constexpr uint32_t kKnownFlags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
   return creating([&]() -> ibv_cq_ex* {
+    enter("ibv_create_cq", context, attributes->channel);
+    require_feature(usable(context).profile().features.extended_cq, "ibv_create_cq_ex");
     const uint32_t mask = attributes->comp_mask;
     const uint32_t flags = (mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attributes->flags : 0;
     const bool has_domain = (mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
@@ -86,6 +94,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
                           .comp_vector = attributes->comp_vector,
                           .timestamps = (attributes->wc_flags & kTimestamps) != 0,
                           .ignore_overrun = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0,
+                          .single_threaded = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) != 0,
                           .parent_domain = domain});
     install_poll_ops(cq);
     return &cq;
@@ -94,23 +103,27 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
 
 }  // namespace
 
-void install_cq_ops(verbs_context& ops, const adapter::Features& features) {
+void install_cq_ops(verbs_context& ops) {
   ops.context.ops.poll_cq = poll_cq;
   ops.context.ops.req_notify_cq = req_notify_cq;
-  if (features.extended_cq) ops.create_cq_ex = create_cq_ex;
+  ops.create_cq_ex = create_cq_ex;
 }
 
 SOFTHCA_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
-  return creating([&]() -> ibv_comp_channel* { return &usable(context).create<Channel>(); });
+  return creating([&]() -> ibv_comp_channel* {
+    enter("ibv_create_comp_channel", context);
+    return &usable(context).create<Channel>();
+  });
 }
 
 SOFTHCA_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
-  return destroy(*static_cast<Channel*>(channel));
+  return destroy("ibv_destroy_comp_channel", channel, *static_cast<Channel*>(channel));
 }
 
 SOFTHCA_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
                                      int comp_vector) {
   return creating([&] {
+    enter("ibv_create_cq", context, channel);
     return usable(context)
         .create<CompletionQueue>(device::CqRequest{cqe, cq_context, static_cast<Channel*>(channel), comp_vector})
         .abi();
@@ -119,25 +132,33 @@ SOFTHCA_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_con
 
 SOFTHCA_EXPORT int ibv_resize_cq(ibv_cq* cq, int cqe) {
   return returning_errno([&] {
+    enter("ibv_resize_cq", cq);
     usable(cq->context);
     CompletionQueue::of(cq).resize(cqe);
   });
 }
 
-SOFTHCA_EXPORT int ibv_destroy_cq(ibv_cq* cq) { return destroy(CompletionQueue::of(cq)); }
+SOFTHCA_EXPORT int ibv_destroy_cq(ibv_cq* cq) { return destroy("ibv_destroy_cq", cq, CompletionQueue::of(cq)); }
 
 SOFTHCA_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  // A forked child would take its parent's tokens.
-  if (returning_errno([&] { usable(channel->context); }) != 0) return -1;
-  for (uint32_t token = 0; read_token(channel->fd, token);) {
-    CompletionQueue* fired = creating([&] { return static_cast<Channel*>(channel)->deliver(token); });
-    if (fired == nullptr) continue;
-    os::note_completion();
-    *cq = fired->abi();
-    *cq_context = fired->cq_context;
-    return 0;
+  auto& own = *static_cast<Channel*>(channel);
+  const int refusal = returning_errno([&] {
+    enter("ibv_get_cq_event", channel);
+    // A forked child would take its parent's tokens.
+    usable(channel->context);
+    device::notify(&device::Observer::on_sleep, own, true);
+  });
+  if (refusal != 0) return -1;
+  CompletionQueue* fired = nullptr;
+  for (uint32_t token = 0; fired == nullptr && read_token(channel->fd, token);) {
+    fired = creating([&] { return own.deliver(token); });
   }
-  return -1;
+  if (device::observed()) returning_errno([&] { device::notify(&device::Observer::on_sleep, own, false); });
+  if (fired == nullptr) return -1;
+  os::note_completion();
+  *cq = fired->abi();
+  *cq_context = fired->cq_context;
+  return 0;
 }
 
 }  // namespace softhca::preload

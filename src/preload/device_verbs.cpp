@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "preload/abi.h"
+#include "preload/instruments.h"
 #include "preload/runtime.h"
 #include "preload/ucma/imports.h"
 #include "preload/view/contents.h"
@@ -23,12 +24,16 @@ void copy_out(void* to, size_t size, const Struct& from) {
 }
 
 int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attributes, size_t size) {
-  return returning_errno([&] { copy_out(attributes, size, usable(context).query_port(port)); });
+  return returning_errno([&] {
+    enter("ibv_query_port", context);
+    copy_out(attributes, size, usable(context).query_port(port));
+  });
 }
 
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input, ibv_device_attr_ex* attributes,
                     size_t size) {
   return returning_errno([&] {
+    enter("ibv_query_device", context);
     os::require((input == nullptr || input->comp_mask == 0) && size >= sizeof(ibv_device_attr), EINVAL);
     copy_out(attributes, size, Context::of(context).device().attributes());
   });
@@ -36,7 +41,8 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input
 
 int query_rt_values(ibv_context* context, ibv_values_ex* values) {
   return returning_errno([&] {
-    os::require(Context::of(context).profile().features.timestamps, EOPNOTSUPP);
+    enter("ibv_query_rt_values", context);
+    require_feature(Context::of(context).profile().features.timestamps, "completion timestamps");
     os::require(values->comp_mask < IBV_VALUES_MASK_RESERVED, EINVAL);
     // All of the raw count goes in tv_nsec, as on mlx5.
     if (values->comp_mask != 0) values->raw_clock = {.tv_nsec = static_cast<long>(os::nanoseconds_now())};
@@ -72,6 +78,8 @@ SOFTHCA_EXPORT ibv_device** ibv_get_device_list(int* count) {
   return creating([&] {
     view::warn_of_unknown_verbs();
     std::deque<device::Device>& all = devices();
+    start_instruments();
+    enter("ibv_get_device_list");
     ucma::redirect_imports();
     auto** list = new ibv_device*[all.size() + 1]();
     std::transform(all.begin(), all.end(), list, [](ibv_device& device) { return &device; });
@@ -91,24 +99,30 @@ SOFTHCA_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
 
 SOFTHCA_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   return creating([&] {
+    start_instruments();
+    enter("ibv_open_device", device);
     Context& opened = open_context(*static_cast<device::Device*>(device));
     install_device_ops(opened);
-    install_memory_ops(opened, opened.profile());
-    install_cq_ops(opened, opened.profile().features);
+    install_memory_ops(opened);
+    install_cq_ops(opened);
     install_qp_ops(opened);
-    if (opened.profile().has_xrc()) install_xrc_ops(opened);
+    install_xrc_ops(opened);
     return &opened.context;
   });
 }
 
 SOFTHCA_EXPORT int ibv_close_device(ibv_context* context) {
-  if (Context::of(context).process().is_abandoned()) return 0;
-  return returning_minus_one([&] { close_context(Context::of(context)); });
+  return returning_minus_one([&] {
+    enter("ibv_close_device", context);
+    if (!Context::of(context).process().is_abandoned()) close_context(Context::of(context));
+  });
 }
 
 SOFTHCA_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
-  *attributes = Context::of(context).device().attributes().orig_attr;
-  return 0;
+  return returning_errno([&] {
+    enter("ibv_query_device", context);
+    *attributes = Context::of(context).device().attributes().orig_attr;
+  });
 }
 
 SOFTHCA_EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* attributes) {
@@ -125,12 +139,16 @@ SOFTHCA_EXPORT int ibv_query_port_speed(ibv_context* context, uint32_t port, uin
 }
 
 SOFTHCA_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, ibv_gid* gid) {
-  return returning_minus_one([&] { *gid = gid_entry(context, port, index).value_or(ibv_gid_entry{}).gid; });
+  return returning_minus_one([&] {
+    enter("ibv_query_gid", context);
+    *gid = gid_entry(context, port, index).value_or(ibv_gid_entry{}).gid;
+  });
 }
 
 SOFTHCA_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t index, ibv_gid_entry* entry,
                                      uint32_t flags, size_t entry_size) {
   return returning_errno([&] {
+    enter("ibv_query_gid", context);
     os::require(flags == 0 && entry_size >= sizeof *entry, EINVAL);
     const std::optional<ibv_gid_entry> found = gid_entry(context, port, index);
     if (!found) os::fail(ENODATA);
@@ -142,6 +160,7 @@ SOFTHCA_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry*
                                             size_t entry_size) {
   size_t count = 0;
   const int error = returning_errno([&] {
+    enter("ibv_query_gid_table", context);
     os::require(flags == 0 && entry_size >= sizeof *entries, EINVAL);
     const device::Device& device = Context::of(context).device();
     for (uint32_t port = 1; port <= device.profile().ports.count; ++port) {
@@ -163,19 +182,29 @@ SOFTHCA_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsign
 }
 
 SOFTHCA_EXPORT int ibv_query_pkey(ibv_context* context, uint8_t port, int index, __be16* pkey) {
-  return returning_minus_one([&] { *pkey = htobe16(Context::of(context).device().pkey(port, index)); });
+  return returning_minus_one([&] {
+    enter("ibv_query_pkey", context);
+    *pkey = htobe16(Context::of(context).device().pkey(port, index));
+  });
 }
 
 SOFTHCA_EXPORT int ibv_get_pkey_index(ibv_context* context, uint8_t port, __be16 pkey) {
-  __be16 entry = 0;
-  for (int index = 0; ibv_query_pkey(context, port, index, &entry) == 0; ++index) {
-    if (entry == pkey) return index;
-  }
-  return -1;
+  return guarded([](int /*error*/) { return -1; },
+                 [&] {
+                   enter("ibv_get_pkey_index", context);
+                   int index = 0;
+                   // It throws at the table's end.
+                   while (htobe16(Context::of(context).device().pkey(port, index)) != pkey) ++index;
+                   return index;
+                 });
 }
 
 SOFTHCA_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-  if (returning_errno([&] { usable(context).process().progress().help(); }) != 0) return -1;
+  const int refusal = returning_errno([&] {
+    enter("ibv_get_async_event", context);
+    usable(context).process().progress().help();
+  });
+  if (refusal != 0) return -1;
   for (uint32_t token = 0; read_token(context->async_fd, token);) {
     const std::optional<ibv_async_event> taken =
         guarded([](int /*error*/) { return std::nullopt; }, [&] { return Context::of(context).events().take(); });

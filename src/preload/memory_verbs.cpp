@@ -20,17 +20,21 @@ ProtectionDomain& domain_of(ibv_pd* pd) { return *static_cast<ProtectionDomain*>
 
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attributes) {
   return creating([&]() -> ibv_td* {
+    enter("ibv_alloc_td", context);
+    require_feature(usable(context).profile().features.thread_domains, "thread domains");
     os::require(attributes->comp_mask == 0, EINVAL);
     return &usable(context).create<ThreadDomain>();
   });
 }
 
-int dealloc_td(ibv_td* td) { return destroy(*static_cast<ThreadDomain*>(td)); }
+int dealloc_td(ibv_td* td) { return destroy("ibv_dealloc_td", td, *static_cast<ThreadDomain*>(td)); }
 
 // A program's allocators are accepted and never called: queues must lie where peers can map them.
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attributes) {
   constexpr uint32_t kKnown = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
   return creating([&]() -> ibv_pd* {
+    enter("ibv_alloc_parent_domain", context, attributes->pd, attributes->td);
+    require_feature(usable(context).profile().features.thread_domains, "parent domains");
     os::require(attributes->pd != nullptr && (attributes->comp_mask & ~kKnown) == 0, EINVAL);
     return &usable(context).create<ProtectionDomain>(domain_of(attributes->pd),
                                                      static_cast<ThreadDomain*>(attributes->td));
@@ -39,17 +43,23 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* a
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   return creating([&]() -> ibv_mw* {
+    enter("ibv_alloc_mw", pd);
     Context& context = usable(pd->context);
+    require_feature(context.profile().has_windows(IBV_MW_TYPE_1) || context.profile().has_windows(IBV_MW_TYPE_2),
+                    "memory windows");
     const uint32_t number = device::number_in(type);
     os::require(number == IBV_MW_TYPE_1 || number == IBV_MW_TYPE_2, EINVAL);
-    os::require(context.profile().has_windows(type), EOPNOTSUPP);
+    require_feature(context.profile().has_windows(type), "memory windows of that type");
     return &context.create<device::MemoryWindow>(domain_of(pd), type);
   });
 }
 
-int dealloc_mw(ibv_mw* mw) { return destroy(*static_cast<device::MemoryWindow*>(mw)); }
+int dealloc_mw(ibv_mw* mw) { return destroy("ibv_dealloc_mw", mw, *static_cast<device::MemoryWindow*>(mw)); }
 
 int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
+  if (const int error =
+          on_data_path(std::identity(), [&] { return enter("ibv_bind_mw", qp, mw, bind->bind_info.mr), 0; }))
+    return error;
   ibv_send_wr request{.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   request.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
   ibv_send_wr* bad = nullptr;
@@ -60,7 +70,8 @@ int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
 
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* sges, uint32_t count) {
   return returning_errno([&] {
-    usable(pd->context);
+    enter("ibv_advise_mr", pd);
+    require_feature(usable(pd->context).profile().features.on_demand_paging, "on-demand paging");
     device::prefetch(domain_of(pd), device::number_in(advice), flags, {sges, count});
   });
 }
@@ -68,17 +79,23 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* 
 DeviceMemory& memory_of(ibv_dm* dm) { return *static_cast<DeviceMemory*>(dm); }
 
 int copy_to_dm(ibv_dm* dm, uint64_t offset, const void* from, size_t length) {
-  return returning_errno(
-      [&] { std::copy_n(static_cast<const std::byte*>(from), length, memory_of(dm).words_at(offset, length)); });
+  return returning_errno([&] {
+    enter("ibv_memcpy_to_dm", dm);
+    std::copy_n(static_cast<const std::byte*>(from), length, memory_of(dm).words_at(offset, length));
+  });
 }
 
 int copy_from_dm(void* to, ibv_dm* dm, uint64_t offset, size_t length) {
-  return returning_errno(
-      [&] { std::copy_n(memory_of(dm).words_at(offset, length), length, static_cast<std::byte*>(to)); });
+  return returning_errno([&] {
+    enter("ibv_memcpy_from_dm", dm);
+    std::copy_n(memory_of(dm).words_at(offset, length), length, static_cast<std::byte*>(to));
+  });
 }
 
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
   return creating([&]() -> ibv_dm* {
+    enter("ibv_alloc_dm", context);
+    require_feature(usable(context).profile().limits.max_dm_size != 0, "device memory");
     os::require(attributes->comp_mask == 0, EINVAL);
     auto& memory = usable(context).create<DeviceMemory>(attributes->length, attributes->log_align_req);
     memory.memcpy_to_dm = copy_to_dm;
@@ -87,10 +104,11 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
   });
 }
 
-int free_dm(ibv_dm* dm) { return destroy(memory_of(dm)); }
+int free_dm(ibv_dm* dm) { return destroy("ibv_free_dm", dm, memory_of(dm)); }
 
 ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length, unsigned int access) {
   return creating([&]() -> ibv_mr* {
+    enter("ibv_reg_dm_mr", pd, dm);
     const uintptr_t address = memory_of(dm).address_of(offset, length, EINVAL);
     return &usable(pd->context)
                 .create<MemoryRegion>(
@@ -110,32 +128,31 @@ struct RegionAttributes {
   void* address;
 };
 
-void install_memory_ops(verbs_context& ops, const adapter::Profile& profile) {
-  if (profile.has_windows(IBV_MW_TYPE_1) || profile.has_windows(IBV_MW_TYPE_2)) {
-    ops.context.ops.alloc_mw = alloc_mw;
-    ops.context.ops.bind_mw = bind_mw;
-    ops.context.ops.dealloc_mw = dealloc_mw;
-  }
-  if (profile.features.on_demand_paging) ops.advise_mr = advise_mr;
-  if (profile.limits.max_dm_size != 0) {
-    ops.alloc_dm = alloc_dm;
-    ops.free_dm = free_dm;
-    ops.reg_dm_mr = reg_dm_mr;
-  }
-  if (!profile.features.thread_domains) return;
+void install_memory_ops(verbs_context& ops) {
+  ops.context.ops.alloc_mw = alloc_mw;
+  ops.context.ops.bind_mw = bind_mw;
+  ops.context.ops.dealloc_mw = dealloc_mw;
+  ops.advise_mr = advise_mr;
+  ops.alloc_dm = alloc_dm;
+  ops.free_dm = free_dm;
+  ops.reg_dm_mr = reg_dm_mr;
   ops.alloc_td = alloc_td;
   ops.dealloc_td = dealloc_td;
   ops.alloc_parent_domain = alloc_parent_domain;
 }
 
 SOFTHCA_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
-  return creating([&]() -> ibv_pd* { return &usable(context).create<ProtectionDomain>(); });
+  return creating([&]() -> ibv_pd* {
+    enter("ibv_alloc_pd", context);
+    return &usable(context).create<ProtectionDomain>();
+  });
 }
 
-SOFTHCA_EXPORT int ibv_dealloc_pd(ibv_pd* pd) { return destroy(domain_of(pd)); }
+SOFTHCA_EXPORT int ibv_dealloc_pd(ibv_pd* pd) { return destroy("ibv_dealloc_pd", pd, domain_of(pd)); }
 
 SOFTHCA_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned int access) {
   return creating([&]() -> ibv_mr* {
+    enter("ibv_reg_mr", pd);
     return &usable(pd->context)
                 .create<MemoryRegion>(
                     device::Registration{&domain_of(pd), os::address_of(address), length, iova, access});
@@ -171,6 +188,7 @@ SOFTHCA_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address
     return IBV_REREG_MR_ERR_INPUT;
   }
   const int error = returning_errno([&] {
+    enter("ibv_rereg_mr", mr, changes_domain ? pd : nullptr);
     usable(mr->context);
     auto& region = *static_cast<MemoryRegion*>(mr);
     device::Registration wanted = region.registration();
@@ -185,16 +203,19 @@ SOFTHCA_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address
   return error == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
 }
 
-SOFTHCA_EXPORT int ibv_dereg_mr(ibv_mr* mr) { return destroy(*static_cast<MemoryRegion*>(mr)); }
+SOFTHCA_EXPORT int ibv_dereg_mr(ibv_mr* mr) { return destroy("ibv_dereg_mr", mr, *static_cast<MemoryRegion*>(mr)); }
 
 SOFTHCA_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* path) {
   return creating([&]() -> ibv_ah* {
+    enter("ibv_create_ah", pd);
     Context& context = usable(pd->context);
-    os::require(context.profile().limits.max_ah != 0, EOPNOTSUPP);
+    require_feature(context.profile().limits.max_ah != 0, "address handles");
     return &context.create<device::AddressHandle>(domain_of(pd), *path);
   });
 }
 
-SOFTHCA_EXPORT int ibv_destroy_ah(ibv_ah* ah) { return destroy(*static_cast<device::AddressHandle*>(ah)); }
+SOFTHCA_EXPORT int ibv_destroy_ah(ibv_ah* ah) {
+  return destroy("ibv_destroy_ah", ah, *static_cast<device::AddressHandle*>(ah));
+}
 
 }  // namespace softhca::preload

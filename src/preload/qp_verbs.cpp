@@ -23,30 +23,34 @@ QueuePair& queues_of(ibv_qp* qp) {
 
 SharedReceiveQueue& srq_of(ibv_srq* srq) { return *static_cast<SharedReceiveQueue*>(srq); }
 
-template <class Request, class Post>
-int posting(ibv_context* context, Request* first, Request** bad, Post post) {
+Requests requests_from(const ibv_send_wr* first) { return {.sends = first}; }
+Requests requests_from(const ibv_recv_wr* first) { return {.receives = first}; }
+
+template <class Queue, class Request, class Post>
+int posting(device::Verb verb, const Queue* queue, Request* first, Request** bad, Post post) {
   return on_data_path(
       [&](int error) {
         *bad = first;
         return error;
       },
       [&] {
-        usable(context);
+        enter(verb, requests_from(first), queue);
+        usable(queue->context);
         os::note_post();
         return post();
       });
 }
 
 int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
-  return posting(qp->context, request, bad, [&] { return queues_of(qp).post_send(request, bad); });
+  return posting("ibv_post_send", qp, request, bad, [&] { return queues_of(qp).post_send(request, bad); });
 }
 
 int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
-  return posting(qp->context, request, bad, [&] { return queues_of(qp).post_receive(request, bad); });
+  return posting("ibv_post_recv", qp, request, bad, [&] { return queues_of(qp).post_receive(request, bad); });
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad) {
-  return posting(srq->context, request, bad, [&] { return srq_of(srq).post(request, bad); });
+  return posting("ibv_post_srq_recv", srq, request, bad, [&] { return srq_of(srq).post(request, bad); });
 }
 
 // `Attributes` is either form of ibv_qp_init_attr.
@@ -74,7 +78,7 @@ ibv_qp* create_qp(ibv_pd* pd, Attributes& attributes, std::optional<uint64_t> se
 }
 
 ibv_qp* create_xrc_target(Context& context, ibv_qp_init_attr_ex& attributes) {
-  os::require(context.profile().has_xrc(), EOPNOTSUPP);
+  require_feature(context.profile().has_xrc(), "XRC");
   os::require((attributes.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0 && attributes.xrcd != nullptr, EINVAL);
   auto& domain = *static_cast<device::XrcDomain*>(attributes.xrcd);
   ibv_qp& qp = context.create<device::XrcTarget>(domain, std::nullopt, attributes.qp_context);
@@ -87,11 +91,15 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
       IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   return creating([&] {
     const auto has = [&](uint32_t field) { return (attributes->comp_mask & field) != 0; };
+    const bool has_queues = attributes->qp_type != IBV_QPT_XRC_RECV;
+    enter("ibv_create_qp", context, has(IBV_QP_INIT_ATTR_PD) ? attributes->pd : nullptr,
+          has(IBV_QP_INIT_ATTR_XRCD) ? attributes->xrcd : nullptr, has_queues ? attributes->send_cq : nullptr,
+          has_queues ? attributes->recv_cq : nullptr, has_queues ? attributes->srq : nullptr);
     os::require(!has(~kKnown) && !(has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attributes->create_flags != 0), EOPNOTSUPP);
-    if (attributes->qp_type == IBV_QPT_XRC_RECV) return create_xrc_target(usable(context), *attributes);
+    if (!has_queues) return create_xrc_target(usable(context), *attributes);
     os::require(has(IBV_QP_INIT_ATTR_PD) && attributes->pd != nullptr && attributes->pd->context == context, EINVAL);
     if (!has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) return create_qp(attributes->pd, *attributes, std::nullopt);
-    os::require(Context::of(context).profile().features.extended_qp, EOPNOTSUPP);
+    require_feature(Context::of(context).profile().features.extended_qp, "the ibv_wr_* API");
     return create_qp(attributes->pd, *attributes, attributes->send_ops_flags);
   });
 }
@@ -106,7 +114,10 @@ void install_qp_ops(verbs_context& ops) {
 }
 
 SOFTHCA_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
-  return creating([&] { return create_qp(pd, *attributes, std::nullopt); });
+  return creating([&] {
+    enter("ibv_create_qp", pd, attributes->send_cq, attributes->recv_cq, attributes->srq);
+    return create_qp(pd, *attributes, std::nullopt);
+  });
 }
 
 SOFTHCA_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
@@ -117,6 +128,7 @@ SOFTHCA_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
 
 SOFTHCA_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   return returning_errno([&] {
+    enter("ibv_modify_qp", qp);
     usable(qp->context);
     os::note_post();
     device::XrcTarget* target = target_of(qp);
@@ -126,6 +138,7 @@ SOFTHCA_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) 
 
 SOFTHCA_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* creation) {
   return returning_errno([&] {
+    enter("ibv_query_qp", qp);
     usable(qp->context);
     device::XrcTarget* target = target_of(qp);
     target != nullptr ? target->query(*attributes, mask, *creation)
@@ -139,19 +152,27 @@ SOFTHCA_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*op
 }
 
 SOFTHCA_EXPORT int ibv_destroy_qp(ibv_qp* qp) {
-  return target_of(qp) != nullptr ? destroy(*target_of(qp)) : destroy(QueuePair::of(qp));
+  device::Object* target = target_of(qp);
+  return destroy("ibv_destroy_qp", qp, target != nullptr ? *target : QueuePair::of(qp));
 }
 
 SOFTHCA_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
-  return returning_errno([&] { queues_of(qp).groups().attach(usable(qp->context), *qp, *gid, lid); });
+  return returning_errno([&] {
+    enter("ibv_attach_mcast", qp);
+    queues_of(qp).groups().attach(usable(qp->context), *qp, *gid, lid);
+  });
 }
 
 SOFTHCA_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
-  return returning_errno([&] { queues_of(qp).groups().detach(usable(qp->context), *gid, lid); });
+  return returning_errno([&] {
+    enter("ibv_detach_mcast", qp);
+    queues_of(qp).groups().detach(usable(qp->context), *gid, lid);
+  });
 }
 
 SOFTHCA_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) {
   return creating([&]() -> ibv_srq* {
+    enter("ibv_create_srq", pd);
     return &usable(pd->context)
                 .create<SharedReceiveQueue>(*static_cast<ProtectionDomain*>(pd), attributes->srq_context,
                                             attributes->attr);
@@ -160,6 +181,7 @@ SOFTHCA_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes
 
 SOFTHCA_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
   return returning_errno([&] {
+    enter("ibv_modify_srq", srq);
     usable(srq->context);
     srq_of(srq).modify(*attributes, mask);
   });
@@ -167,11 +189,12 @@ SOFTHCA_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int ma
 
 SOFTHCA_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
   return returning_errno([&] {
+    enter("ibv_query_srq", srq);
     usable(srq->context);
     *attributes = srq_of(srq).query();
   });
 }
 
-SOFTHCA_EXPORT int ibv_destroy_srq(ibv_srq* srq) { return destroy(srq_of(srq)); }
+SOFTHCA_EXPORT int ibv_destroy_srq(ibv_srq* srq) { return destroy("ibv_destroy_srq", srq, srq_of(srq)); }
 
 }  // namespace softhca::preload

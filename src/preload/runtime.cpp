@@ -4,6 +4,9 @@
 
 #include "fabric/local/local_fabric.h"
 #include "os/tools.h"
+#include "os/variable.h"
+#include "preload/abi.h"
+#include "preload/instruments.h"
 #include "preload/view/tree.h"
 
 #ifdef SOFTHCA_PRIVATE_RUNTIME
@@ -15,10 +18,7 @@ void __freeres() noexcept;
 namespace softhca::preload {
 namespace {
 
-std::string variable(const char* name, const char* otherwise) {
-  const char* value = std::getenv(name);
-  return value == nullptr || *value == '\0' ? otherwise : value;
-}
+using os::variable;
 
 fabric::AdoptPolicy adopt_policy(const std::string& word) {
   if (word == "auto") return fabric::AdoptPolicy::kAuto;
@@ -37,7 +37,7 @@ struct Runtime {
   }
 
   fabric::Settings settings{variable("SOFTHCA_FABRIC", "default"), variable("SOFTHCA_NODE", "default"),
-                            adopt_policy(variable("SOFTHCA_ADOPT", "auto"))};
+                            adopt_policy(variable("SOFTHCA_ADOPT", "auto")), take_notice};
   adapter::MemlockSetting memlock = adapter::parse_memlock(variable("SOFTHCA_MEMLOCK", ""));
   std::deque<device::Device> devices;
   std::unique_ptr<device::Process> process;
@@ -75,6 +75,7 @@ void after_fork_in_child() {
     std::ignore = runtime->manager.release();
   }
   first_thread_has_left = false;
+  forget_instruments_in_child();
   runtime_lock.unlock();
 }
 
@@ -109,6 +110,7 @@ void tidy_up_for_valgrind() {
   const std::unique_lock lock(runtime_lock, std::try_to_lock);
   if (!lock) return;
   if (device::Process* process = current_process()) process->progress().let_work_finish();
+  returning_errno([] { device::notify(&device::Observer::on_exit); });
   if (os::under_valgrind()) tidy_up_for_valgrind();
 }
 

@@ -10,11 +10,22 @@ using device::WrBuilder;
 
 QueuePair& pair_of(ibv_qp_ex* qp) { return *static_cast<QueuePair*>(qp); }
 
-bool is_inherited(ibv_qp_ex* qp) { return pair_of(qp).owner().process().is_abandoned(); }
+// A destroyed QP whose batch this thread has begun.
+thread_local const ibv_qp_ex* refused_batch = nullptr;
+
+bool is_unusable(ibv_qp_ex* qp) { return qp == refused_batch || pair_of(qp).owner().process().is_abandoned(); }
+
+void begin_batch(ibv_qp_ex* qp) {
+  if (device::observed()) {
+    const int error = on_data_path(std::identity(), [&] { return device::notify(&device::Observer::on_use, qp), 0; });
+    refused_batch = error != 0 ? qp : nullptr;
+  }
+  if (!is_unusable(qp)) pair_of(qp).begin_batch();
+}
 
 template <class Step>
 void building(ibv_qp_ex* qp, Step step) {
-  if (is_inherited(qp)) return;
+  if (is_unusable(qp)) return;
   WrBuilder& batch = pair_of(qp).batch();
   on_data_path([&](int error) { batch.refuse(error); }, [&] { step(batch); });
 }
@@ -40,6 +51,8 @@ void set_inline(ibv_qp_ex* qp, size_t count, const ibv_data_buf* buffers) {
 }
 
 int end_batch(ibv_qp_ex* qp, bool post) {
+  if (qp == refused_batch) return EINVAL;
+  if (post) building(qp, [&](WrBuilder& /*batch*/) { enter("ibv_wr_complete", &qp->qp_base); });
   return on_data_path(std::identity(), [&] {
     usable(qp->qp_base.context);
     os::note_post();
@@ -56,9 +69,7 @@ void unsupported(ibv_qp_ex* qp, Arguments... /*arguments*/) {
 }  // namespace
 
 void install_wr_ops(ibv_qp_ex& ops) {
-  ops.wr_start = [](ibv_qp_ex* qp) {
-    if (!is_inherited(qp)) pair_of(qp).begin_batch();
-  };
+  ops.wr_start = begin_batch;
   ops.wr_complete = [](ibv_qp_ex* qp) { return end_batch(qp, true); };
   ops.wr_abort = [](ibv_qp_ex* qp) { end_batch(qp, false); };
 
@@ -91,7 +102,10 @@ void install_wr_ops(ibv_qp_ex& ops) {
     set_inline(qp, 1, &buffer);
   };
   ops.wr_set_ud_addr = [](ibv_qp_ex* qp, ibv_ah* ah, uint32_t qp_num, uint32_t qkey) {
-    building(qp, [&](WrBuilder& batch) { batch.current().wr.ud = {ah, qp_num, qkey}; });
+    building(qp, [&](WrBuilder& batch) {
+      device::notify(&device::Observer::on_use, ah);
+      batch.current().wr.ud = {ah, qp_num, qkey};
+    });
   };
 
   ops.wr_set_xrc_srqn = [](ibv_qp_ex* qp, uint32_t srq_num) {
@@ -99,7 +113,11 @@ void install_wr_ops(ibv_qp_ex& ops) {
   };
 
   ops.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* mw, uint32_t rkey, const ibv_mw_bind_info* info) {
-    building(qp, [&](WrBuilder& batch) { batch.begin(IBV_WR_BIND_MW).bind_mw = {mw, rkey, *info}; });
+    building(qp, [&](WrBuilder& batch) {
+      device::notify(&device::Observer::on_use, mw);
+      device::notify(&device::Observer::on_use, info->mr);
+      batch.begin(IBV_WR_BIND_MW).bind_mw = {mw, rkey, *info};
+    });
   };
   ops.wr_local_inv = [](ibv_qp_ex* qp, uint32_t rkey) {
     building(qp, [&](WrBuilder& batch) { batch.begin(IBV_WR_LOCAL_INV).invalidate_rkey = rkey; });

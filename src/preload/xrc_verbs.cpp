@@ -10,19 +10,25 @@ device::XrcDomain& xrc_domain_of(ibv_xrcd* xrcd) { return *static_cast<device::X
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) {
   return creating([&]() -> ibv_xrcd* {
+    enter("ibv_open_xrcd", context);
+    require_feature(usable(context).profile().has_xrc(), "XRC");
     os::require(attributes->comp_mask < IBV_XRCD_INIT_ATTR_RESERVED, EOPNOTSUPP);
     os::require(attributes->comp_mask == (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS), EINVAL);
     return &usable(context).create<device::XrcDomain>(attributes->fd, attributes->oflags);
   });
 }
 
-int close_xrcd(ibv_xrcd* xrcd) { return destroy(xrc_domain_of(xrcd)); }
+int close_xrcd(ibv_xrcd* xrcd) { return destroy("ibv_close_xrcd", xrcd, xrc_domain_of(xrcd)); }
 
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attributes) {
   constexpr uint32_t kForXrc =
       IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
   return creating([&]() -> ibv_srq* {
     const uint32_t mask = attributes->comp_mask;
+    const auto given = [&](uint32_t field, const auto* object) { return (mask & field) != 0 ? object : nullptr; };
+    enter("ibv_create_srq", context, given(IBV_SRQ_INIT_ATTR_PD, attributes->pd),
+          given(IBV_SRQ_INIT_ATTR_XRCD, attributes->xrcd), given(IBV_SRQ_INIT_ATTR_CQ, attributes->cq));
+    require_feature(usable(context).profile().has_xrc(), "XRC");
     const uint32_t type = (mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 ? device::number_in(attributes->srq_type) : 0;
     os::require((mask & ~kForXrc) == 0 && type <= IBV_SRQT_XRC, EOPNOTSUPP);
     os::require((mask & IBV_SRQ_INIT_ATTR_PD) != 0 && attributes->pd != nullptr, EINVAL);
@@ -35,16 +41,20 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attributes) {
 }
 
 int get_srq_num(ibv_srq* srq, uint32_t* number) {
-  const device::XrcEntrance* xrc = static_cast<device::SharedReceiveQueue*>(srq)->xrc();
-  if (xrc == nullptr) return EOPNOTSUPP;
-  *number = xrc->srq_num();
-  return 0;
+  return returning_errno([&] {
+    enter("ibv_get_srq_num", srq);
+    const device::XrcEntrance* xrc = static_cast<device::SharedReceiveQueue*>(srq)->xrc();
+    if (xrc == nullptr) os::fail(EOPNOTSUPP);
+    *number = xrc->srq_num();
+  });
 }
 
 ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) {
   constexpr uint32_t kRequired = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
   return creating([&]() -> ibv_qp* {
     const uint32_t mask = attributes->comp_mask;
+    enter("ibv_open_qp", context, (mask & IBV_QP_OPEN_ATTR_XRCD) != 0 ? attributes->xrcd : nullptr);
+    require_feature(usable(context).profile().has_xrc(), "XRC");
     os::require(mask < IBV_QP_OPEN_ATTR_RESERVED, EOPNOTSUPP);
     os::require(
         (mask & kRequired) == kRequired && attributes->xrcd != nullptr && attributes->qp_type == IBV_QPT_XRC_RECV,

@@ -200,8 +200,8 @@ TEST(Death, IsSeenThoughAForkedChildLivesOn) {
   Remotely connected;
   const pid_t child = connected.peer.run([] {
     const pid_t pid = fork();
-    while (pid == 0) pause();
-    return pid;
+    if (pid != 0) return pid;
+    for (;;) pause();
   });
   ASSERT_GT(child, 0);
   connected.peer.kill();

@@ -7,7 +7,7 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[2] / "src"
 
 # Top to bottom. Rooms on one floor do not include each other.
-FLOORS = [["cli"], ["preload"], ["check", "fault", "trace"], ["cm"], ["fabric"], ["device"], ["adapter"], ["os"]]
+FLOORS = [["cli"], ["preload"], ["check", "fault", "trace"], ["cm"], ["fabric"], ["device"], ["report"], ["adapter"], ["os"]]
 DEPTH = {room: depth for depth, floor in enumerate(FLOORS) for room in floor}
 INCLUDE = re.compile(r'^\s*#\s*include\s*(["<])([^">]+)', re.MULTILINE)
 
@@ -16,7 +16,7 @@ def forbidden_includes(room, text):
     def allowed(bracket, header):
         target, *rest = header.split("/")
         if target not in DEPTH:
-            return bracket == "<"
+            return bracket == "<" or target == "softhca"
         return ".." not in rest and (target == room or DEPTH[target] > DEPTH[room])
 
     return [header for bracket, header in INCLUDE.findall(text) if not allowed(bracket, header)]

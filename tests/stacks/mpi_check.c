@@ -39,6 +39,7 @@ static void require(int holds, const char* what, int size) {
   if (holds) return;
   fprintf(stderr, "rank %d: wrong result of %s, %d bytes\n", rank, what, size);
   MPI_Abort(MPI_COMM_WORLD, 1);
+  abort();
 }
 
 static void fill(uint64_t* buffer, int sender, int size) {

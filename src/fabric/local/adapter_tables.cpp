@@ -90,6 +90,16 @@ std::optional<adapter::TableUse> AdapterTables::use(device::Pool pool) {
   return table ? std::optional(table->use()) : std::nullopt;
 }
 
+device::Usage AdapterTables::usage(device::Pool pool) {
+  const std::lock_guard lock(header_.mutex);
+  const adapter::Table& table = tables_[static_cast<size_t>(pool)].value();
+  device::Usage usage{table.use().entries, table.use().used};
+  for (const ProcessId owner : std::span(header_.owners.data(), registry_.places_used())) {
+    if (owner != 0) usage.holders.emplace_back(owner, table.held_by(owner));
+  }
+  return usage;
+}
+
 const adapter::TableShape& AdapterTables::shape(device::Pool pool) const {
   return header_.shapes[static_cast<size_t>(pool)];
 }

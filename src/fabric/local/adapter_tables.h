@@ -23,6 +23,7 @@ class AdapterTables {
 
   // Waits for nobody. Nothing, if the adapter has no such table.
   std::optional<adapter::TableUse> use(device::Pool pool);
+  device::Usage usage(device::Pool pool);
   [[nodiscard]] const adapter::TableShape& shape(device::Pool pool) const;
 
  private:

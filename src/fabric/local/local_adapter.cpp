@@ -67,6 +67,10 @@ void LocalAdapter::bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& 
   ++record.lives;
   record.has_lids = profile.ports.link_layer == adapter::LinkLayer::kInfiniBand;
   record.failed = false;
+  for (PortOutages& outages : record.outages) {
+    for (std::atomic<os::Instant>& until : outages.until) until = os::Instant{};
+    outages.times_down = 0;
+  }
   for (PortTotals& totals : record.totals) {
     totals.sent.bytes = totals.sent.packets = totals.received.bytes = totals.received.packets = 0;
   }
@@ -92,8 +96,36 @@ bool LocalAdapter::take(device::Resource resource, uint32_t amount) {
   return false;
 }
 
+device::Usage LocalAdapter::usage(device::Resource resource) {
+  const auto kind = static_cast<size_t>(resource);
+  device::Usage usage{registry_.adapter(slot_).limits[kind]};
+  registry_.for_each_holder(slot_, [&](ProcessId holder, const Binding& binding) {
+    usage.used += usage.holders.emplace_back(holder, binding.held[kind]).second;
+  });
+  return usage;
+}
+
+void LocalAdapter::interrupt(uint32_t port, device::Outage outage, os::Instant until) {
+  PortOutages& outages = registry_.adapter(slot_).outages.at(port - 1);
+  registry_.has_had_outage() = true;
+  const os::Instant now = os::Clock::now();
+  const bool was_out = outages.until[static_cast<size_t>(outage)].exchange(until) > now;
+  if (outage != device::Outage::kLinkDown) return;
+  if (!was_out && until > now) ++outages.times_down;
+  wake_holders();
+}
+
+device::LinkState LocalAdapter::link_state(uint32_t port) const {
+  const PortOutages& outages = registry_.adapter(slot_).outages.at(port - 1);
+  return {outages.times_down, outages.until[static_cast<size_t>(device::Outage::kLinkDown)]};
+}
+
 void LocalAdapter::fail() {
   registry_.adapter(slot_).failed = true;
+  wake_holders();
+}
+
+void LocalAdapter::wake_holders() {
   registry_.for_each_holder(slot_, [&](ProcessId holder, const Binding& /*binding*/) { socket_.wake(holder); });
 }
 

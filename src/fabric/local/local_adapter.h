@@ -22,6 +22,9 @@ class LocalAdapter final : public device::Adapter {
   }
   uint32_t allocate(device::Pool pool, uint64_t entries) override { return tables_->allocate(pool, entries, self_); }
   void release(device::Pool pool, uint32_t handle) noexcept override { tables_->release(pool, handle, self_); }
+  device::Usage usage(device::Resource resource) override;
+  device::Usage usage(device::Pool pool) override { return tables_->usage(pool); }
+
   std::unique_ptr<device::Hold> attach(const device::Gid& group, uint32_t qp_num) override {
     return hold_group(registry_, holding(), group, qp_num, limits_);
   }
@@ -35,7 +38,11 @@ class LocalAdapter final : public device::Adapter {
   void fail() override;
   [[nodiscard]] bool failed() const override { return registry_.adapter(slot_).failed; }
 
+  void interrupt(uint32_t port, device::Outage outage, os::Instant until) override;
+  [[nodiscard]] device::LinkState link_state(uint32_t port) const override;
+
  private:
+  void wake_holders();
   [[nodiscard]] Holding holding() const { return {.adapter = slot_, .holder = self_}; }
   void bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& model, const std::string& node);
 

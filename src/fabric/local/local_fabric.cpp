@@ -10,6 +10,7 @@ namespace softhca::fabric {
 
 LocalFabric::LocalFabric(const Settings& settings)
     : node_(settings.node),
+      take_notice_(settings.take_notice),
       registry_(Directory(settings.fabric)),
       segment_(std::make_shared<os::Segment>(os::create_memfd("softhca-queues"))),
       arena_(*segment_),
@@ -37,6 +38,17 @@ void LocalFabric::leave() {
   registry_.leave(id_);
 }
 
+void LocalFabric::read_notices() {
+  NoticeBoard& board = registry_.board();
+  for (std::atomic<uint32_t>& read = registry_.member(id_).notices_read; read != board.posted; ++read) {
+    // A process that was stopped for long has missed the oldest.
+    if (board.posted - read > board.notices.size()) continue;
+    NoticeBoard::Notice& notice = board.notices[read % board.notices.size()];
+    const std::string text(notice.text.data(), strnlen(notice.text.data(), notice.text.size()));
+    if (take_notice_ != nullptr && take_notice_(text)) ++notice.takers;
+  }
+}
+
 void LocalFabric::read_messages() {
   Message message{};
   for (os::DatagramSocket::Fds fds; socket_.receive(message, fds);) {
@@ -46,6 +58,8 @@ void LocalFabric::read_messages() {
       peers_.receive_files(message.from, {std::move(fds[0]), std::move(fds[1])});
     }
   }
+  // After the messages, so that the wake-up for a notice is not taken without it.
+  read_notices();
 }
 
 std::unique_ptr<device::Adapter> LocalFabric::open_adapter(uint32_t position, const adapter::ResolvedAdapter& model) {

@@ -9,6 +9,8 @@ struct Settings {
   std::string fabric;
   std::string node;
   AdoptPolicy adopt;
+  // Is given what `softhca inject` says, under the work lock, and returns whether it applies to this process.
+  bool (*take_notice)(std::string_view text) = nullptr;
 };
 
 // The fabric of one host: processes that reach each other through shared memory.
@@ -52,8 +54,10 @@ class LocalFabric final : public device::Fabric {
 
  private:
   Contact prepare_contact();
+  void read_notices();
 
   std::string node_;
+  bool (*take_notice_)(std::string_view text);
   Registry registry_;
   std::shared_ptr<os::Segment> segment_;
   os::Arena arena_;

@@ -108,9 +108,16 @@ Reply LocalLink::send(const device::Request& request) {
     const bool known = target_.qp != nullptr && target_.qp_num == qp_num && registry_.is_alive(target_.process) &&
                        target_.qp->qp_num.load(std::memory_order_relaxed) == qp_num;
     const Verdict found = known ? Verdict::kDone : resolve(qp_num);
+    if (registry_.has_had_outage().load(std::memory_order_relaxed)) [[unlikely]] {
+      const device::PortId far = found == Verdict::kDone ? target_port(request.envelope) : 0;
+      if (registry_.is_cut(request.envelope.port, far))
+        return {.verdict = Verdict::kNoAnswer, .cause = device::Cause::kInjected};
+    }
     if (found == Verdict::kDone) return deliver(request);
     const bool lacks_srq = found == Verdict::kNoAnswer && request.envelope.qp_type == IBV_QPT_XRC_RECV;
-    return lacks_srq ? xrc_targets_.respond(own_, nullptr, request, agent_) : Reply{found};
+    if (lacks_srq) return xrc_targets_.respond(own_, nullptr, request, agent_);
+    return {.verdict = found,
+            .cause = registry_.find_qp(qp_num).process == 0 ? device::Cause::kNoSuchQp : device::Cause::kPeerGone};
   } catch (const std::exception&) {
     // Out of address space for the peer's segment, or that is damaged.
     forget_target();

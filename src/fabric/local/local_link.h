@@ -23,6 +23,7 @@ class LocalLink final : public device::Link {
     outbox_.withdraw();
     next_member_ = 0;
   }
+  [[nodiscard]] pid_t last_pid() const override { return target_.peer ? target_.peer->pid() : getpid(); }
   void visit(uint32_t qp_num, const std::function<void(device::Host&, device::QpRecord&)>& visit) override;
 
  private:

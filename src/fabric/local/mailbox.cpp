@@ -133,7 +133,7 @@ device::Reply Outbox::collect(const device::Request& request) {
     if (peer_->header().attention.any) peer_->wake();
     return {device::Verdict::kPending};
   }
-  const device::Reply reply{letter_->reply.verdict, letter_->reply.rnr_timer, length_};
+  const device::Reply reply{letter_->reply.verdict, letter_->reply.rnr_timer, length_, letter_->reply.cause};
   if (reply.verdict == device::Verdict::kDone && request.operation.fetches()) {
     const bool ends_message = request.offset + length_ == request.operation.length;
     device::copy_spans(device::Direction::kOutOfHost, os::address_of(data_), device::Spans(request.data).take(length_),

@@ -21,7 +21,8 @@ inline device::Reply respond(device::Host& host, device::QpRecord& qp, XrcTarget
   const bool is_there = qp.qp_num == record_number(request.envelope);
   if (request.envelope.qp_type == IBV_QPT_XRC_RECV)
     return xrc_targets.respond(host, is_there ? &qp : nullptr, request, agent);
-  return is_there ? device::respond(host, qp, request, agent) : device::Reply{device::Verdict::kNoAnswer};
+  return is_there ? device::respond(host, qp, request, agent)
+                  : device::Reply{.verdict = device::Verdict::kNoAnswer, .cause = device::Cause::kNoSuchQp};
 }
 
 class Mailbox {

@@ -21,6 +21,7 @@ class Peer final : public MemberHost {
   device::Moved apply(device::Place place, const device::Operation& atomic, uint64_t& original) override;
   bool signal(const os::FileRef& channel, uint32_t token) override;
 
+  [[nodiscard]] pid_t pid() const { return pid_; }
   [[nodiscard]] os::Offset mailbox() const { return mailbox_; }
   // How many of its letters this process has.
   [[nodiscard]] std::atomic<uint32_t>& letters_held() { return letters_held_; }

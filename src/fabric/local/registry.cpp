@@ -147,6 +147,7 @@ ProcessId Registry::reserve(const Contact& contact) {
     place.id = generation + slot;
     place.life.initialise();
     place.contact = contact;
+    place.notices_read = board().posted.load();
     place.binding_count = 0;
     for (Binding& binding : place.bindings) binding.adapter = 0;
     layout_->places_used = std::max(places_used(), slot + 1);
@@ -190,6 +191,22 @@ PortTotals* Registry::totals_of(device::PortId port) const {
   const uint32_t slot = port % kLivePorts / device::kMaxPorts;
   const uint32_t index = port % device::kMaxPorts;
   return port != 0 && port_id(slot, index + 1) == port ? &adapter(slot).totals[index] : nullptr;
+}
+
+bool Registry::is_cut(device::PortId near, device::PortId far) const {
+  const auto adapter_of = [&](device::PortId port) -> AdapterRecord& {
+    return adapter(port % kLivePorts / device::kMaxPorts);
+  };
+  const bool leaves_node = far != 0 && adapter_of(near).node != adapter_of(far).node;
+  const os::Instant now = os::Clock::now();
+  const auto is_out = [&](device::PortId port) {
+    const auto lasts = [&](device::Outage outage) {
+      return now < adapter_of(port).outages[port % device::kMaxPorts].until[static_cast<size_t>(outage)].load();
+    };
+    return port != 0 && (lasts(device::Outage::kLinkDown) || lasts(device::Outage::kCutOff) ||
+                         (leaves_node && lasts(device::Outage::kCutFromOtherNodes)));
+  };
+  return is_out(near) || is_out(far);
 }
 
 Tally* Registry::claim_tally(ProcessId self) {

@@ -37,8 +37,24 @@ struct alignas(os::kCacheLine) Member {
   os::RobustMutex life;  // held by its progress thread
   std::atomic<ProcessId> id;
   alignas(os::kCacheLine) Contact contact;
+  std::atomic<uint32_t> notices_read;
   std::atomic<uint32_t> binding_count;
   std::array<Binding, adapter::kMaxAdapters> bindings;
+};
+
+struct PortOutages {
+  std::array<std::atomic<os::Instant>, 3> until;  // by device::Outage
+  std::atomic<uint32_t> times_down;
+};
+
+// What `softhca inject` has to say. The gate orders its writers, and `posted` publishes a notice.
+struct NoticeBoard {
+  struct Notice {
+    std::array<char, 256> text;
+    std::atomic<uint32_t> takers;  // the processes that it applies to
+  };
+  std::atomic<uint32_t> posted;
+  std::array<Notice, 64> notices;
 };
 
 struct AdapterRecord {
@@ -52,6 +68,7 @@ struct AdapterRecord {
   std::array<uint32_t, device::kResources> limits;
   std::atomic<uint32_t> xrc_events;
   std::array<PortTotals, device::kMaxPorts> totals;
+  std::array<PortOutages, device::kMaxPorts> outages;
 };
 
 struct TrafficRecord {
@@ -119,8 +136,7 @@ class Registry final : public device::Membership {
   }
   [[nodiscard]] bool is_gone(ProcessId process) const override;
   [[nodiscard]] std::string describe(ProcessId process) const override;
-  // As this process's PID namespace numbers it; 0 if it is not visible from here.
-  [[nodiscard]] pid_t pid_of(ProcessId process) const;
+  [[nodiscard]] pid_t pid_of(ProcessId process) const override;
 
   // Calls visit(process, binding) for each hold of a live member on the adapter in `slot`.
   template <class Visit>
@@ -147,6 +163,12 @@ class Registry final : public device::Membership {
   [[nodiscard]] device::PortId port_id(uint32_t slot, uint32_t port) const;
   // Null if that port's adapter has been replaced.
   [[nodiscard]] PortTotals* totals_of(device::PortId port) const;
+
+  // Whether an outage keeps the two ports apart. `far` may be 0.
+  [[nodiscard]] bool is_cut(device::PortId near, device::PortId far) const;
+  // Until it is set, no port needs a look.
+  [[nodiscard]] std::atomic<bool>& has_had_outage() const { return layout_->has_had_outage; }
+  [[nodiscard]] NoticeBoard& board() const { return layout_->board; }
 
   [[nodiscard]] TrafficRecord& traffic() const { return layout_->traffic; }
   // Null if all are taken.
@@ -189,6 +211,8 @@ class Registry final : public device::Membership {
     std::atomic<uint32_t> places_used;
     std::atomic<uint64_t> qps_bound;
     std::atomic<uint32_t> qps_backed;
+    alignas(os::kCacheLine) std::atomic<bool> has_had_outage;
+    NoticeBoard board;
     std::array<AdapterRecord, kMaxLiveAdapters> adapters;
     TrafficRecord traffic;
     SharedObjects shared_objects;

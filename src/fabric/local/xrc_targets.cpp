@@ -96,7 +96,7 @@ device::Reply XrcTargets::respond(device::Host& host, device::QpRecord* srq, con
                                   const device::Agent& agent) {
   const uint32_t qp_num = request.envelope.dest_qp;
   XrcTargetEntry* entry = find(qp_num);
-  if (entry == nullptr) return {device::Verdict::kNoAnswer};
+  if (entry == nullptr) return {.verdict = device::Verdict::kNoAnswer, .cause = device::Cause::kNoSuchQp};
   const device::Announcement announced(entry->record.responder, agent.id, registry_);
   if (!announced) return {device::Verdict::kPending};
   if (entry->record.qp.qp_num != qp_num) return {device::Verdict::kNoAnswer};

@@ -136,6 +136,31 @@ uint32_t command_of(Command command) {
   return command.size() < sizeof(ucma_abi_cmd_hdr) ? UINT32_MAX : decode<ucma_abi_cmd_hdr>(command).cmd;
 }
 
+std::optional<device::Verb> call_of(Command command) {
+  using device::Verb;
+  switch (command_of(command)) {
+    case UCMA_CMD_ACCEPT:
+      return decode<ucma_abi_accept>(command).conn_param.valid != 0 ? Verb("rdma_accept") : Verb("rdma_establish");
+    case UCMA_CMD_BIND_IP: return Verb("rdma_bind_addr");
+    case UCMA_CMD_CONNECT: return Verb("rdma_connect");
+    case UCMA_CMD_CREATE_ID: return Verb("rdma_create_id");
+    case UCMA_CMD_DESTROY_ID: return Verb("rdma_destroy_id");
+    case UCMA_CMD_DISCONNECT: return Verb("rdma_disconnect");
+    case UCMA_CMD_GET_EVENT: return Verb("rdma_get_cm_event");
+    case UCMA_CMD_INIT_QP_ATTR: return Verb("rdma_init_qp_attr");
+    case UCMA_CMD_JOIN_IP_MCAST: return Verb("rdma_join_multicast");
+    case UCMA_CMD_LEAVE_MCAST: return Verb("rdma_leave_multicast");
+    case UCMA_CMD_LISTEN: return Verb("rdma_listen");
+    case UCMA_CMD_MIGRATE_ID: return Verb("rdma_migrate_id");
+    case UCMA_CMD_NOTIFY: return Verb("rdma_notify");
+    case UCMA_CMD_REJECT: return Verb("rdma_reject");
+    case UCMA_CMD_RESOLVE_IP: return Verb("rdma_resolve_addr");
+    case UCMA_CMD_RESOLVE_ROUTE: return Verb("rdma_resolve_route");
+    case UCMA_CMD_SET_OPTION: return Verb("rdma_set_option");
+    default: return std::nullopt;
+  }
+}
+
 bool run_command(const Session& session, Command command) {
   cm::Manager& manager = session.manager;
   os::note_post();

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "preload/abi.h"
+#include "preload/instruments.h"
 #include "preload/runtime.h"
 #include "preload/ucma/commands.h"
 
@@ -25,6 +26,11 @@ struct Channels {
 // A channel must not be closed, nor the process fork, in the middle of a command.
 std::mutex channels_lock;
 Channels* channels = nullptr;
+
+// librdmacm's first channel is its own, for finding out what the kernel supports. No fault is meant for that one.
+std::atomic<bool> has_probed{false};
+// This thread's last command was one after which librdmacm waits for acknowledgements.
+thread_local bool awaits_acknowledgements = false;
 
 cm::EventChannel* channel_at(int fd) {
   if (channels == nullptr) return nullptr;
@@ -66,6 +72,8 @@ int open_channel() {
   // After the runtime's handlers, so that a fork takes this lock before the runtime's, as a command does.
   [[maybe_unused]] static const int watching =
       pthread_atfork(hold_channels_for_fork, release_channels_in_parent, abandon_channels_in_child);
+  start_instruments();
+  if (has_probed) enter("rdma_create_event_channel");
   const std::lock_guard lock(channels_lock);
   cm::EventChannel channel;
   if (channels == nullptr) channels = new Channels;
@@ -111,6 +119,12 @@ int examine_descriptor(int fd, struct stat* status) {
 
 ssize_t write_descriptor(int fd, const void* bytes, size_t size) {
   const std::span command(static_cast<const std::byte*>(bytes), size);
+  if (device::observed() && has_probed && is_channel(fd)) {
+    const std::optional<device::Verb> call = call_of(command);
+    if (call && returning_errno([&] { enter(*call); }) != 0) return -1;
+    awaits_acknowledgements =
+        call && (*call == "rdma_destroy_id" || *call == "rdma_migrate_id" || *call == "rdma_leave_multicast");
+  }
   for (std::optional<bool> done = false; done == false;) {
     // Outside of every guard: it may block, and the thread may be cancelled in it.
     if (eventfd_t count = 0;
@@ -121,6 +135,15 @@ ssize_t write_descriptor(int fd, const void* bytes, size_t size) {
   }
   os::note_completion();
   return static_cast<ssize_t>(size);
+}
+
+int wait_on_condition(pthread_cond_t* condition, pthread_mutex_t* mutex) {
+  if (!awaits_acknowledgements) return pthread_cond_wait(condition, mutex);
+  if (device::await_acknowledgement(*condition, *mutex)) return 0;
+  awaits_acknowledgements = false;
+  // To its caller this is a spurious wake-up.
+  return returning_errno(
+      [] { device::notify(&device::Observer::on_unacknowledged, nullptr, device::EventKind::kConnection, 0); });
 }
 
 int close_descriptor(int fd) {
@@ -135,6 +158,7 @@ int close_descriptor(int fd) {
       channels->manager->destroy_all(*channel);
     }
     closed = channels->open.erase(fd) != 0;
+    has_probed = true;
     tidy_channels();
   });
   return closed || result != 0 ? result : close(fd);

@@ -10,5 +10,6 @@ int open_descriptor(const char* path, int flags, mode_t mode);
 int examine_descriptor(int fd, struct stat* status);
 ssize_t write_descriptor(int fd, const void* bytes, size_t size);
 int close_descriptor(int fd);
+int wait_on_condition(pthread_cond_t* condition, pthread_mutex_t* mutex);
 
 }  // namespace softhca::preload::ucma

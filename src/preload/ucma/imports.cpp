@@ -20,6 +20,7 @@ void* replacement(std::string_view name) {
     return reinterpret_cast<void*>(open_descriptor);
   if (name == "fstat" || name == "fstat64") return reinterpret_cast<void*>(examine_descriptor);
   if (name == "__fxstat" || name == "__fxstat64") return reinterpret_cast<void*>(versioned_fstat);
+  if (name == "pthread_cond_wait") return reinterpret_cast<void*>(wait_on_condition);
   if (name == "write") return reinterpret_cast<void*>(write_descriptor);
   return name == "close" ? reinterpret_cast<void*>(close_descriptor) : nullptr;
 }

@@ -106,7 +106,7 @@ void fill(int tree, const std::string& where, const Entries& entries) {
         empty_entries[entry.text] = name;
       }
     }
-    if (!made) os::fail_setup("cannot create " + where + path);
+    if (!made) os::fail_setup(std::string("cannot create ").append(where).append(path));
   }
 }
 

@@ -1,0 +1,281 @@
+#include "check/checker.h"
+
+#include "check/unmapping.h"
+#include "check/wording.h"
+#include "device/ah.h"
+#include "report/stacks.h"
+
+namespace softhca::check {
+namespace {
+
+using report::current_stack;
+
+// The verb that this thread is in, or was in last.
+struct LastCall {
+  device::Verb verb = "ibv_get_device_list";
+  const device::Device* device = nullptr;
+  const ibv_qp* qp = nullptr;
+};
+thread_local LastCall last_call;
+
+}  // namespace
+
+Checker::Checker() { watch_for_unmapping(); }
+
+void Checker::abandon_in_child() { stop_watching_in_child(); }
+
+void Checker::on_join(device::Process& process) {
+  process.host().header().ledger = Ledger::own().ref();
+  process.host().header().is_checked = true;
+}
+
+void Checker::on_exit() {
+  if (const device::Process* process = device::Process::live()) process->report_refusals();
+  if (lives_.alive() != 0) reporter_.journal().add(report::Entry::Kind::kLeft, {std::to_string(lives_.alive())});
+  reporter_.print_repeats();
+}
+
+void Checker::on_call(const device::Call& call) {
+  last_call = {call.verb, call.device, call.qp};
+  for (const void* object : call.objects) lives_.check(object, call.verb.name());
+  for (const ibv_send_wr* request = call.sends; request != nullptr; request = request->next) {
+    if (call.qp->qp_type == IBV_QPT_UD) lives_.check(request->wr.ud.ah, call.verb.name());
+    if (device::number_in(request->opcode) != IBV_WR_BIND_MW) continue;
+    lives_.check(request->bind_mw.mw, call.verb.name());
+    lives_.check(request->bind_mw.bind_info.mr, call.verb.name());
+  }
+  if (call.objects.empty() && call.verb.name().starts_with("rdma_")) {
+    uses_connection_manager_ = true;
+    sources_.settle_all();
+  }
+  // Before the QP's queues or the region's pages go.
+  if (call.verb == "ibv_destroy_qp" || call.verb == "ibv_dereg_mr" || call.verb == "ibv_rereg_mr" ||
+      call.verb == "ibv_modify_qp")
+    sources_.forget_all();
+}
+
+void Checker::on_failure(const std::exception& failure) {
+  if (const auto* missing = dynamic_cast<const device::MissingFeature*>(&failure))
+    return on_missing_feature(missing->feature);
+  const LastCall call = last_call;
+  std::optional<Wording> wording = word_failure(failure, call.verb.name(), call.device, call.qp);
+  if (!wording) return;
+  // A QP that an injected fault has ended is not in the state that the program thinks.
+  if (call.qp != nullptr && call.qp->qp_type != IBV_QPT_XRC_RECV &&
+      device::QueuePair::of(const_cast<ibv_qp*>(call.qp)).record().was_sabotaged)
+    return;
+  const StackId stack = current_stack();
+  reporter_.report({wording->id, wording->severity, wording->cause, stack}, [&] {
+    wording->description.at("called here", stack);
+    if (call.qp != nullptr) add_history(wording->description, &Ledger::own(), call.qp->qp_num, "the");
+    return wording->description;
+  });
+}
+
+void Checker::on_missing_feature(const char* feature) {
+  const std::lock_guard lock(mutex_);
+  if (missed_features_.insert(feature).second) reporter_.journal().add(report::Entry::Kind::kLacks, {feature});
+}
+
+void Checker::on_opened(device::Context& context) { lives_.open(context, current_stack()); }
+
+void Checker::on_closing(device::Context& context) {
+  sources_.forget_all();
+  lives_.close(context, current_stack());
+}
+
+void Checker::on_created(device::Object& object) {
+  const StackId stack = current_stack();
+  lives_.begin(object, stack);
+  if (auto* qp = dynamic_cast<device::QueuePair*>(&object)) {
+    life_of(*qp).posted.resize(qp->sends().slots());
+    report::QpHistory& history = *new (&Ledger::own().qp_at(qp->qp_base.qp_num)) report::QpHistory;
+    history.qp_num = qp->qp_base.qp_num;
+    history.created = stack;
+    budgets_.add(*qp);
+  } else if (const auto* region = dynamic_cast<device::MemoryRegion*>(&object)) {
+    note_registration(*region, stack);
+  } else if (const auto* handle = dynamic_cast<device::AddressHandle*>(&object)) {
+    check_route(handle->route(), life_of(object), stack);
+  }
+}
+
+void Checker::check_route(const device::Envelope& route, const Life& holder, StackId stack) {
+  // librdmacm gives whichever kind of path the link needs.
+  if (route.global || uses_connection_manager_) return;
+  reporter_.report({"not-portable", Severity::kWarning, 2, stack}, [&] {
+    return Description{
+        fmt::format("The path of {} has a LID and no GRH. RoCE has no LIDs, and refuses such a path.", holder.name),
+        "Exchange GIDs too, and set is_global, grh.dgid and grh.sgid_index, at least where the port's link_layer is "
+        "Ethernet."}
+        .at("given here", stack);
+  });
+}
+
+void Checker::note_change(device::QueuePair& qp, StackId stack) {
+  report::QpHistory& history = Ledger::own().qp_at(qp.qp_base.qp_num);
+  history.modified = stack;
+  if (qp.state() == IBV_QPS_RESET) life_of(qp).refusal = nullptr;
+  if (qp.state() != IBV_QPS_RTR || qp.qp_base.qp_type == IBV_QPT_UD) return;
+  history.connected = stack;
+  requests_.meet_peer(qp);
+  check_route(qp.requester().attributes().envelope, life_of(qp), stack);
+}
+
+void Checker::on_changed(device::Object& object) {
+  if (auto* qp = dynamic_cast<device::QueuePair*>(&object)) {
+    note_change(*qp, current_stack());
+  } else if (auto* cq = dynamic_cast<device::CompletionQueue*>(&object)) {
+    budgets_.reconsider(*cq);
+  } else if (const auto* region = dynamic_cast<device::MemoryRegion*>(&object)) {
+    note_registration(*region, current_stack());
+  }
+}
+
+void Checker::on_destroyed(device::Object& object) {
+  const StackId stack = current_stack();
+  if (auto* qp = dynamic_cast<device::QueuePair*>(&object)) {
+    sources_.forget_all();
+    budgets_.remove(*qp);
+    report::QpHistory& history = Ledger::own().qp_at(qp->qp_base.qp_num);
+    history.destroyed = stack;
+    history.is_gone = true;
+  } else if (const auto* region = dynamic_cast<device::MemoryRegion*>(&object)) {
+    note_deregistration(*region, stack);
+  } else if (const auto* channel = dynamic_cast<device::Channel*>(&object)) {
+    sleepers_.remove(*channel);
+  }
+  lives_.end(object, stack);
+}
+
+void Checker::on_unacknowledged(const device::Object* object, device::EventKind kind, uint32_t events) {
+  const StackId stack = current_stack();
+  reporter_.report({"unacked-event", Severity::kError, static_cast<uint32_t>(kind), stack}, [&] {
+    if (object == nullptr) {
+      return Description{
+          fmt::format("{} has waited for 2 s: the program has taken an event of this id, and not acknowledged it.",
+                      last_call.verb.name()),
+          "Call rdma_ack_cm_event for each event, and before destroying its id. A connection request's event counts "
+          "for the listener."}
+          .at("blocked here", stack);
+    }
+    const bool of_completions = kind == device::EventKind::kCompletion;
+    return Description{
+        fmt::format("Destroying {} has waited for 2 s: the program has taken {} of it, and not acknowledged {}.",
+                    life_of(*object).name, counted(events, of_completions ? "completion event" : "asynchronous event"),
+                    events == 1 ? "it" : "them"),
+        of_completions ? "Count the returns of ibv_get_cq_event, and pass that many to ibv_ack_cq_events first."
+                       : "Call ibv_ack_async_event for each event that ibv_get_async_event returns."}
+        .at("blocked here", stack)
+        .at("created here", life_of(*object).created);
+  });
+}
+
+void Checker::on_second_thread(const device::Object& object, bool aborts) {
+  const StackId stack = current_stack();
+  reporter_.report({"thread-violation", Severity::kError, 0, stack}, [&] {
+    const std::string& name = life_of(object).name;
+    Description description;
+    if (aborts) {
+      description = {fmt::format("A thread enters {} while another is in it, and MLX5_SINGLE_THREADED=1 has turned the "
+                                 "locks off. The library aborts when it notices.",
+                                 name),
+                     "Unset MLX5_SINGLE_THREADED, or serialise the calls."};
+    } else if (dynamic_cast<const device::CompletionQueue*>(&object) != nullptr) {
+      description = {fmt::format("A thread polls {} while another does, and it was created as SINGLE_THREADED. On "
+                                 "hardware it has no lock.",
+                                 name),
+                     "Leave out that flag, or serialise the polls."};
+    } else {
+      description = {fmt::format("A thread posts to {} while another is posting in the same thread domain. On hardware "
+                                 "such QPs have no locks, and share a doorbell register.",
+                                 name),
+                     "Give each thread a domain of its own, or serialise the posts."};
+    }
+    return description.at("the second thread is here", stack).at("created here", life_of(object).created);
+  });
+}
+
+void Checker::on_bad_post(device::Object& holder, const device::BadPost& post) {
+  auto* qp = dynamic_cast<device::QueuePair*>(&holder);
+  if (qp != nullptr && post.send != nullptr && post.faults == adapter::fault_bit(adapter::PostFault::kOpcode)) {
+    adapter::Profile any = holder.owner().profile();
+    any.features.opcodes.bits = ~0U;
+    const uint32_t lacking =
+        device::opcodes_for(any, qp->qp_base.qp_type) & ~holder.owner().profile().features.opcodes.bits;
+    if ((lacking >> post.send->operation.opcode & 1) != 0)
+      on_missing_feature(opcode_name(post.send->operation.opcode).c_str());
+  }
+  const StackId stack = current_stack();
+  Wording wording = word_bad_post(holder, post);
+  reporter_.report({wording.id, wording.severity, wording.cause, stack}, [&] {
+    return wording.description.at("posted here", stack).at("created here", life_of(holder).created);
+  });
+}
+
+void Checker::on_post(device::QueuePair& qp, device::SendWqe& wqe) {
+  if (!life_of(qp).sends_counted) [[unlikely]]
+    budgets_.count_sends(qp);
+  requests_.posted(qp, wqe);
+}
+
+void Checker::check_receive(const device::ReceiveQueue& queue, device::ReceiveWqe& wqe) {
+  for (const ibv_sge& sge : queue.ring().sges(wqe)) {
+    const report::RegionHistory* region = find_stale(Ledger::own(), sge);
+    if (region == nullptr) continue;
+    reporter_.report({"stale-registration", Severity::kError, 0, wqe.note}, [&] {
+      return word_stale(fmt::format("This receive (wr_id {}, {})", wqe.cqe.wr_id, life_of(queue.holder()).name),
+                        *region, Ledger::own(), false, wqe.note);
+    });
+  }
+}
+
+void Checker::on_post_receive(device::ReceiveQueue& queue, device::ReceiveWqe& wqe, uint32_t /*slot*/) {
+  wqe.note = current_stack();
+  if (queue.record().is_srq) {
+    auto& srq = static_cast<device::SharedReceiveQueue&>(queue.holder());
+    if (!life_of(srq).counted) [[unlikely]]
+      budgets_.count_receives(srq);
+  } else if (auto& qp = static_cast<device::QueuePair&>(queue.holder()); !life_of(qp).receives_counted) [[unlikely]] {
+    budgets_.count_receives(qp);
+  }
+  if (any_region_is_stale()) check_receive(queue, wqe);
+}
+
+// Such a CQ has no moment of overrunning: its poller finds that entries are gone.
+void Checker::on_polling(device::CompletionQueue& cq, bool& /*hides_entries*/) {
+  const device::CqRecord& record = cq.record();
+  if (record.on_overrun != adapter::Overrun::kOverwrite) [[likely]]
+    return;
+  const uint64_t added = cq.count_added();
+  if (added > record.polled + record.granted) budgets_.report_overrun(cq);
+}
+
+void Checker::on_polled(device::QueuePair* qp, const device::Completion& completion) {
+  const ibv_wc& wc = completion.wc;
+  if (wc.status != IBV_WC_SUCCESS) return sources_.forget_all();
+  if (!completion.is_receive && (wc.opcode < IBV_WC_RDMA_READ || wc.opcode > IBV_WC_FETCH_ADD)) {
+    if (qp != nullptr) sources_.settle(*qp, completion.wqe);
+    return;
+  }
+  sources_.settle_all();
+  if (any_region_is_stale() && completion.is_receive && wc.opcode == IBV_WC_RECV && qp != nullptr &&
+      completion.queue != nullptr) {
+    check_receive(qp->receives(), qp->receives().ring().wqe(completion.wqe));
+  }
+}
+
+void Checker::on_armed(device::CompletionQueue& cq) {
+  CqLife& life = life_of(cq);
+  life.armed = current_stack();
+  life.added_when_armed = cq.count_added();
+  life.was_armed = true;
+}
+
+void Checker::on_sleep(device::Channel& channel, bool begins) {
+  if (begins) return sleepers_.add(channel, current_stack());
+  sleepers_.remove_this_thread();
+  sources_.settle_all();
+}
+
+}  // namespace softhca::check

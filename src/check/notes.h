@@ -1,0 +1,81 @@
+// What the checker keeps with each object.
+#pragma once
+
+#include <deque>
+
+#include "check/reporter.h"
+#include "device/qp.h"
+
+namespace softhca::check {
+
+struct Life : device::Note {
+  static constexpr Place kPlace = kChecker;
+
+  const void* abi = nullptr;
+  const char* kind = "";  // "QP", "region"
+  std::string name;       // "QP 0x41"
+  StackId created = 0;
+};
+
+// A buffer that the adapter may still be reading, for all that the program knows.
+struct Source {
+  uintptr_t address;
+  uint64_t hash;
+  uint64_t arrivals;  // the header's count, before the hash was taken
+  uint64_t wr_id;
+  uint32_t length;
+  uint32_t wqe;
+  StackId posted;
+  uint8_t opcode;
+};
+
+// The depths of some queues, summed.
+struct Demand {
+  uint64_t granted = 0;
+  uint64_t requested = 0;
+  uint32_t queues = 0;
+};
+
+struct QpLife : Life {
+  // Under the send lock.
+  std::vector<StackId> posted;  // by slot
+  std::shared_ptr<Ledger> peer;
+  std::unique_ptr<device::Refusal> refusal;  // the last of request `refused`
+  uint32_t refused = 0;
+  os::Instant refused_since;
+  bool refusal_reported = false;
+  uint64_t contended_doorbells = 0;
+
+  // Under the lock of Sources.
+  std::deque<Source> sources;
+  bool is_watched = false;
+
+  std::atomic<bool> sends_counted{false};
+  std::atomic<bool> receives_counted{false};
+  bool srq_counted = false;
+
+  StackId& stack_of(const device::SendWqe& wqe) { return posted[wqe.cqe.wqe & (posted.size() - 1)]; }
+};
+
+struct CqLife : Life {
+  // Under the lock of Budgets.
+  Demand demand;
+  std::map<const device::ReceiveQueue*, uint32_t> srq_users;
+  bool warned = false;
+
+  std::atomic<StackId> armed{0};
+  std::atomic<bool> was_armed{false};
+  std::atomic<uint64_t> added_when_armed{0};
+  uint64_t polled_at_last_look = 0;
+};
+
+struct SrqLife : Life {
+  std::atomic<bool> counted{false};
+};
+
+inline Life& life_of(const device::Object& object) { return object.note<Life>(); }
+inline QpLife& life_of(const device::QueuePair& qp) { return qp.note<QpLife>(); }
+inline CqLife& life_of(const device::CompletionQueue& cq) { return cq.note<CqLife>(); }
+inline SrqLife& life_of(const device::SharedReceiveQueue& srq) { return srq.note<SrqLife>(); }
+
+}  // namespace softhca::check

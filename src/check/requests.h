@@ -1,0 +1,37 @@
+#pragma once
+
+#include "check/notes.h"
+#include "check/sources.h"
+
+namespace softhca::check {
+
+// Follows each send request from its post to its end, and says why it failed.
+class Requests {
+ public:
+  Requests(Reporter& reporter, Sources& sources) : reporter_(reporter), sources_(sources) {}
+
+  // All but the last are under the QP's send lock.
+  void meet_peer(device::QueuePair& qp);
+  void posted(device::QueuePair& qp, device::SendWqe& wqe);
+  void bad_key(device::QueuePair& qp, device::SendWqe& wqe, device::Cause cause, const device::KeyFacts& key);
+  void refused(device::QueuePair& qp, device::SendWqe& wqe, const device::Refusal& refusal);
+  void failed(device::QueuePair& qp, device::SendWqe& wqe, ibv_wc_status status);
+  void refused_peer(const device::Refusal& refusal);
+
+ private:
+  void check_buffers(device::QueuePair& qp, device::SendWqe& wqe, StackId stack);
+  void check_portability(device::QueuePair& qp, device::SendWqe& wqe, StackId stack);
+  void check_doorbell(device::QueuePair& qp, StackId stack);
+  void report_refusal(device::QueuePair& qp, device::SendWqe& wqe, const device::Refusal& refusal, Severity severity,
+                      std::string_view outcome);
+  void warn(device::QueuePair& qp, const Sighting& sighting, const std::function<Description()>& describe);
+  std::shared_ptr<Ledger> ledger_of(device::Process& process, device::ProcessId id, const os::FileRef& file);
+
+  Reporter& reporter_;
+  Sources& sources_;
+  const Ledger& own_ = Ledger::own();
+  std::mutex mutex_;                                 // threads connect QPs to one peer concurrently
+  std::map<uint64_t, std::weak_ptr<Ledger>> peers_;  // by the ledger's inode
+};
+
+}  // namespace softhca::check

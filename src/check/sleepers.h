@@ -1,0 +1,33 @@
+#pragma once
+
+#include "check/notes.h"
+
+namespace softhca::check {
+
+// The threads that are in ibv_get_cq_event: `missed-completion`.
+class Sleepers {
+ public:
+  explicit Sleepers(Reporter& reporter) : reporter_(reporter) {}
+
+  void add(device::Channel& channel, StackId stack);
+  void remove_this_thread();
+  void remove(const device::Channel& channel);
+  void look(device::Process& process);
+
+ private:
+  struct Sleeper {
+    device::Channel* channel;
+    pid_t thread;
+    StackId stack;
+    os::Instant since;
+  };
+
+  // True if it has been reported.
+  bool examine(const Sleeper& sleeper, bool is_late);
+
+  Reporter& reporter_;
+  std::mutex mutex_;  // a channel must not be destroyed while it is looked at
+  std::vector<Sleeper> sleepers_;
+};
+
+}  // namespace softhca::check

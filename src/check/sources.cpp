@@ -1,0 +1,131 @@
+#include "check/sources.h"
+
+#include "check/wording.h"
+#include "device/paging.h"
+#include "os/tools.h"
+#include "report/stacks.h"
+
+namespace softhca::check {
+namespace {
+
+bool is_in_a_used_receive(device::Host& host, device::ReceiveQueueRecord& queue, os::Range bytes) {
+  const device::ReceiveRing ring(host, queue);
+  for (uint32_t slot = 0; slot < queue.depth; ++slot) {
+    device::ReceiveWqe& wqe = ring.wqe(slot);
+    if (const uint64_t state = wqe.state; state != device::ReceiveState::kIdle && state < device::ReceiveState::kLost)
+      continue;
+    for (const ibv_sge sge : ring.sges(wqe)) {
+      const device::Access access = device::check_access(host, device::KeyUse::kCarried, queue.pd, 0, sge);
+      if (access.cause == device::Cause::kNone &&
+          !bytes.within({access.place.address, access.place.address + sge.length}).empty())
+        return true;
+    }
+  }
+  return false;
+}
+
+// Whether the adapter may have written those bytes, or the program have seen a peer's answer in its memory.
+bool may_be_innocent(device::Process& process, const Source& source) {
+  device::Host& host = process.host();
+  // In this order: a writer is announced until it has counted.
+  if (device::has_announcers(host.header(), device::Subject::anything(), process.fabric().members()) ||
+      host.header().arrivals != source.arrivals)
+    return true;
+  try {
+    for (uint32_t index = 0; device::ReceiveQueueRecord* queue = host.find(host.header().receive_queues, index);
+         ++index) {
+      if (queue->wqes != 0 && is_in_a_used_receive(host, *queue, {source.address, source.address + source.length}))
+        return true;
+    }
+  } catch (const std::system_error&) {
+    // A queue was destroyed while we looked.
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void Sources::watch(device::QueuePair& qp, const device::SendWqe& wqe, os::Range bytes, StackId posted) {
+  const os::HiddenFromValgrind hidden;
+  const uint64_t arrivals = qp.owner().process().host().header().arrivals;
+  const uint64_t hash = hash_(os::pointer_to(bytes.begin), bytes.size());
+  QpLife& life = life_of(qp);
+  const std::lock_guard lock(lock_);
+  // Where slots are freed without a poll, there may never be one.
+  while (!life.sources.empty() && wqe.cqe.wqe - life.sources.front().wqe > life.posted.size()) life.sources.pop_front();
+  life.sources.push_back({bytes.begin, hash, arrivals, wqe.cqe.wr_id, static_cast<uint32_t>(bytes.size()), wqe.cqe.wqe,
+                          posted, wqe.operation.opcode});
+  if (std::exchange(life.is_watched, true)) return;
+  watched_.push_back(&qp);
+  watches_any_ = true;
+}
+
+void Sources::verify(device::QueuePair& qp, const Source& source, Memory& memory) {
+  const os::Range bytes{source.address, source.address + source.length};
+  device::Process& process = qp.owner().process();
+  if (process.host().header().arrivals != source.arrivals || qp.state() != IBV_QPS_RTS) return;
+  if (bytes != memory.hashed) {
+    if (bytes.within(memory.mapped) != bytes) {
+      if (!device::page_in(source.address, source.length, false)) return;
+      memory.mapped = bytes.touched_pages();
+    }
+    memory.hashed = bytes;
+    memory.hash = hash_(os::pointer_to(source.address), source.length);
+  }
+  if (memory.hash == source.hash || may_be_innocent(process, source)) return;
+  reporter_.report({"buffer-reused", Severity::kError, 0, source.posted}, [&] {
+    return Description{
+        fmt::format("The {} at {:#x} that this {} (wr_id {}, {}) sends changed after the post, before any completion "
+                    "or traffic could have told the program "
+                    "that the adapter had read them. Hardware may send the old bytes, the new, or a mixture.",
+                    counted(source.length, "byte"), source.address, opcode_name(source.opcode), source.wr_id,
+                    life_of(qp).name),
+        "Leave a buffer alone until its completion, or a later one of the same send queue, has been polled. Or post it "
+        "with IBV_SEND_INLINE, which copies it at once."}
+        .at("posted here", source.posted)
+        .at("it had changed by the time of this call", report::current_stack());
+  });
+}
+
+void Sources::settle(device::QueuePair& qp, uint32_t wqe) {
+  if (!watches_any_) return;
+  const os::HiddenFromValgrind hidden;
+  std::deque<Source>& sources = life_of(qp).sources;
+  Memory memory{};
+  const std::lock_guard lock(lock_);
+  for (; !sources.empty() && static_cast<int32_t>(wqe - sources.front().wqe) >= 0; sources.pop_front())
+    verify(qp, sources.front(), memory);
+}
+
+void Sources::settle_all() {
+  device::Process* process = device::Process::live();
+  if (process == nullptr) return;
+  if (watches_any_) {
+    const os::HiddenFromValgrind hidden;
+    Memory memory{};
+    const std::lock_guard lock(lock_);
+    for (device::QueuePair* qp : watched_) {
+      for (const Source& source : life_of(*qp).sources) verify(*qp, source, memory);
+    }
+    unwatch_all();
+  }
+  // For a source that another thread has hashed and not yet listed.
+  ++process->host().header().arrivals;
+}
+
+void Sources::forget_all() {
+  const std::lock_guard lock(lock_);
+  unwatch_all();
+}
+
+void Sources::unwatch_all() {
+  for (device::QueuePair* qp : watched_) {
+    life_of(*qp).sources.clear();
+    life_of(*qp).is_watched = false;
+  }
+  watched_.clear();
+  watches_any_ = false;
+}
+
+}  // namespace softhca::check

@@ -1,0 +1,40 @@
+// `buffer-reused`. softhca reads a source at the doorbell, and hardware at any time until the request completes. So a
+// source is hashed when it is posted, and again at the moment before the program can first know that it has been read.
+#pragma once
+
+#include "check/notes.h"
+#include "report/helper.h"
+
+namespace softhca::check {
+
+class Sources {
+ public:
+  explicit Sources(Reporter& reporter) : reporter_(reporter), hash_(report::helper().hash) {}
+
+  void watch(device::QueuePair& qp, const device::SendWqe& wqe, os::Range bytes, StackId posted);
+  // The program is about to see that this request has completed, and with it all before it.
+  void settle(device::QueuePair& qp, uint32_t wqe);
+  // It is about to hear from a peer, who may be telling it about any request.
+  void settle_all();
+  // It may free its buffers from now on.
+  void forget_all();
+
+ private:
+  // The bytes that were last looked at. A benchmark sends the same ones again and again.
+  struct Memory {
+    os::Range mapped;
+    os::Range hashed;
+    uint64_t hash;
+  };
+
+  void verify(device::QueuePair& qp, const Source& source, Memory& memory);
+  void unwatch_all();
+
+  Reporter& reporter_;
+  decltype(report::Helper::hash) hash_;
+  os::SpinLock lock_;  // one thread may poll what another has posted
+  std::vector<device::QueuePair*> watched_;
+  std::atomic<bool> watches_any_{false};
+};
+
+}  // namespace softhca::check

@@ -1,0 +1,28 @@
+// Notes in the ledger which registered pages have been unmapped or replaced.
+#pragma once
+
+#include "device/mr.h"
+#include "report/ledger.h"
+
+namespace softhca::check {
+
+void watch_for_unmapping();
+void stop_watching_in_child();
+
+void note_registration(const device::MemoryRegion& region, report::StackId stack);
+void note_deregistration(const device::MemoryRegion& region, report::StackId stack);
+
+// Whether any region of this process has ever lost a page.
+bool any_region_is_stale();
+
+// The region that those bytes are of, if some of them are no longer on its pages.
+inline const report::RegionHistory* find_stale(const report::Ledger& ledger, const ibv_sge& bytes) {
+  const report::RegionHistory* region = ledger.find_region(bytes.lkey);
+  if (region == nullptr || region->hole_end == 0 || region->is_gone) [[likely]]
+    return nullptr;
+  const uint64_t begin = bytes.addr - region->iova + region->address;
+  return os::Range{begin, begin + bytes.length}.within({region->hole_begin, region->hole_end}).empty() ? nullptr
+                                                                                                       : region;
+}
+
+}  // namespace softhca::check

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace softhca::cli {
+
+struct InjectOptions {
+  std::optional<std::string> fabric;
+  bool clear = false;
+  std::vector<std::string> rules;
+};
+
+int inject(const InjectOptions& options);
+
+}  // namespace softhca::cli

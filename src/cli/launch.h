@@ -1,0 +1,56 @@
+// Starting a program: in this process's place, or as a child that is watched.
+#pragma once
+
+#include <optional>
+
+#include "cli/settings.h"
+#include "os/clock.h"
+#include "report/journal.h"
+
+namespace softhca::cli {
+
+void set_variables(const std::vector<Variable>& variables);
+// Returns only if it cannot, with a shell's status for that.
+int become(const std::vector<std::string>& command);
+// Throws if no shell would find the program.
+void require_program(const std::vector<std::string>& command, std::string_view example);
+
+// The file through which the processes below this one say what has happened to them.
+class JournalFile {
+ public:
+  JournalFile();
+  JournalFile(const JournalFile&) = delete;
+  JournalFile& operator=(const JournalFile&) = delete;
+  ~JournalFile() { unlink(path_.c_str()); }
+
+  [[nodiscard]] Variable variable() const;
+  [[nodiscard]] std::vector<report::Entry> read() const;
+
+ private:
+  std::string path_;
+};
+
+// Runs the command with this process's terminal, passes on the signals that are sent here, and returns its wait status.
+int supervise(const std::vector<std::string>& command);
+// Ends this process by that signal, as its child was ended.
+[[noreturn]] void die_by(int signal);
+
+// One of many runs, unattended.
+struct Attempt {
+  [[nodiscard]] bool succeeded() const { return !timed_out && status == 0 && signal == 0; }
+  // "exit status 1", "killed by SIGSEGV".
+  [[nodiscard]] std::string ending() const;
+  [[nodiscard]] const report::Entry* first(report::Entry::Kind kind) const;
+
+  int status = 0;
+  int signal = 0;
+  bool timed_out = false;
+  os::Duration took{};
+  std::string output;  // the end of it, if it is long
+  std::vector<report::Entry> journal;
+};
+
+// With no input, and with its output kept. Whatever it has started is ended with it.
+Attempt attempt(const std::vector<std::string>& command, std::vector<Variable> variables, os::Duration limit);
+
+}  // namespace softhca::cli

@@ -1,0 +1,44 @@
+// The options of `run` and `env` for checking, faults and tracing.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "os/fd.h"
+
+namespace softhca::cli {
+
+struct Variable;
+
+struct TestingOptions {
+  [[nodiscard]] bool checks() const { return check || halt || report || suppressions; }
+
+  bool check = false;
+  bool halt = false;
+  std::optional<std::string> report;
+  std::optional<std::string> suppressions;
+  std::vector<std::string> faults;
+  bool awkward = false;
+  std::optional<std::string> seed;
+  std::optional<std::string> time_scale;
+  std::optional<std::string> trace;
+  std::optional<std::string> trace_limit;
+};
+
+// Throws if the library would refuse them. Faults are added to those inherited. Says which seed it has chosen.
+std::vector<Variable> testing_variables(const TestingOptions& options);
+
+// The report and the trace. Runs that overlap share a file, so the first to come empties it, and the last to go ends
+// it.
+class Outputs {
+ public:
+  explicit Outputs(const TestingOptions& options);
+  void finish();
+
+ private:
+  os::Fd report_;
+  os::Fd trace_;
+};
+
+}  // namespace softhca::cli

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <mutex>
+
+namespace softhca::device {
+
+class Object;
+
+// Which thread is in the queues that a program has promised to one thread at a time.
+struct Occupancy {
+  std::atomic<pthread_t> thread{};
+  uint32_t depth = 0;
+};
+
+// Under MLX5_SINGLE_THREADED the real library takes no locks, and aborts if it catches two threads in one queue. In a
+// thread domain it takes none either, and catches nothing; there only observers hear of it.
+class ThreadCheck {
+ public:
+  explicit ThreadCheck(const Object& holder);
+
+  // For a queue that is promised to one thread, together with all others that have the same `shared`.
+  void promise(Occupancy* shared = nullptr);
+
+  void lock() {
+    if (occupancy_ != nullptr) [[unlikely]]
+      enter();
+  }
+  void unlock() {
+    if (occupancy_ != nullptr) [[unlikely]]
+      leave();
+  }
+
+ private:
+  void enter();
+  void leave();
+
+  const Object& holder_;
+  bool aborts_;
+  Occupancy own_;
+  Occupancy* occupancy_;
+};
+
+// Holds a queue for a post. Unlocking is its last access to the queue: another thread may have seen the request
+// complete by then, and be waiting for the lock in order to destroy it.
+template <class Lock>
+class Posting {
+ public:
+  Posting(ThreadCheck& check, Lock& lock) : check_(check), lock_(lock) {
+    check.lock();
+    lock.lock();
+  }
+  Posting(ThreadCheck& check, Lock& lock, std::adopt_lock_t /*held*/) : check_(check), lock_(lock) {}
+  Posting(const Posting&) = delete;
+  Posting& operator=(const Posting&) = delete;
+  ~Posting() {
+    check_.unlock();
+    lock_.unlock();
+  }
+
+ private:
+  ThreadCheck& check_;
+  Lock& lock_;
+};
+
+}  // namespace softhca::device

@@ -1,0 +1,85 @@
+#include "fault/awkward.h"
+
+#include "device/qp.h"
+
+namespace softhca::fault {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Long beside what a program does between a post and its next line, and short enough for a test suite.
+constexpr os::Duration kShortestHold = 40us;
+constexpr os::Duration kLongestHold = 250us;
+
+// A QP's requests are held, and then all run together.
+struct Bursts : device::Note {
+  static constexpr Place kPlace = kAwkward;
+
+  explicit Bursts(uint32_t slots) : due(slots) {}
+  os::Instant& due_of(const device::SendWqe& wqe) { return due[wqe.cqe.wqe & (due.size() - 1)]; }
+
+  std::vector<os::Instant> due;
+  os::Instant next{};
+};
+
+struct Gate : device::Note {
+  static constexpr Place kPlace = kAwkward;
+
+  explicit Gate(const Dice& own = Dice(0)) : dice(own) {}
+  Dice next() { return dice.about(choices++); }
+
+  Dice dice;
+  std::atomic<uint64_t> choices{0};
+  std::atomic<os::Instant> opens_at{};
+  std::atomic<uint64_t> polled{UINT64_MAX};  // the CQ's count, when the gate last let a poll through
+};
+
+}  // namespace
+
+void Awkward::on_created(device::Object& object) {
+  if (dynamic_cast<device::CompletionQueue*>(&object) != nullptr) object.note<Gate>(dice_.about(~cqs_++));
+}
+
+void Awkward::on_post(device::QueuePair& qp, device::SendWqe& wqe) {
+  auto& bursts = qp.note<Bursts>(qp.sends().slots());
+  const os::Instant now = os::Clock::now();
+  if (bursts.next < now + kShortestHold / 2)
+    bursts.next =
+        now + kShortestHold + dice_.about(qp.ordinal()).about(wqe.cqe.wqe).up_to(kLongestHold - kShortestHold);
+  bursts.due_of(wqe) = bursts.next;
+}
+
+void Awkward::on_attempt(device::QueuePair& qp, device::SendWqe& wqe, device::Interference& interference) {
+  const Dice dice = dice_.about(qp.ordinal()).about(wqe.cqe.wqe);
+  interference.not_before = qp.note<Bursts>(qp.sends().slots()).due_of(wqe);
+  interference.is_overtaken = dice.about(0).fraction() < (wqe.operation.is_read() ? 0.75 : 0.3);
+  // The peer's answer then comes before the request's own completion.
+  if (wqe.signalled && qp.sends().second_oldest() == nullptr && dice.about(1).fraction() < 0.25)
+    interference.acknowledgement_delay = dice.about(2).up_to(2 * kLongestHold);
+}
+
+// After a poll that found nothing, the CQ shows nothing for a while. Not one with a channel: there an empty poll after
+// the arming is a promise that an event will come.
+void Awkward::on_polling(device::CompletionQueue& cq, bool& hides_entries) {
+  if (cq.channel != nullptr) return;
+  auto& gate = cq.note<Gate>();
+  const os::Instant now = os::Clock::now();
+  if (now < gate.opens_at.load()) {
+    hides_entries = true;
+  } else if (const uint64_t polled = cq.record().polled; gate.polled.exchange(polled) == polled) {
+    gate.opens_at = now + gate.next().up_to(kLongestHold / 4);
+    gate.polled = UINT64_MAX;
+    hides_entries = true;
+  }
+}
+
+// Gives what is in flight the time to land between the program's last poll and its arming.
+void Awkward::on_arming(device::CompletionQueue& cq) {
+  if (cq.note<Gate>().next().fraction() >= 0.75) return;
+  const uint64_t added = cq.count_added();
+  const os::Instant until = os::Clock::now() + 2 * kLongestHold;
+  for (os::Backoff backoff; cq.count_added() == added && os::Clock::now() < until; backoff.pause())
+    cq.owner().process().progress().help();
+}
+
+}  // namespace softhca::fault

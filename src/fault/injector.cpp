@@ -1,0 +1,345 @@
+#include "fault/injector.h"
+
+#include <fmt/core.h>
+
+#include "os/thread.h"
+#include "report/helper.h"
+#include "report/names.h"
+#include "report/stacks.h"
+
+namespace softhca::fault {
+namespace {
+
+using JournalKind = report::Entry::Kind;
+
+constexpr uint32_t kAlwaysLost = UINT32_MAX;
+
+int usual_error(std::string_view call) {
+  const auto has = [&](std::string_view part) { return call.find(part) != std::string_view::npos; };
+  return has("_create_") || has("_alloc_") || has("_reg_") || has("_open_") || has("_post_") || has("_wr_") ||
+                 has("_list") || has("_resize_")
+             ? ENOMEM
+             : EIO;
+}
+
+bool is_the_responders(ibv_wc_status status) { return status >= IBV_WC_REM_INV_REQ_ERR && status <= IBV_WC_REM_OP_ERR; }
+
+// UC and UD hear nothing from the other end.
+bool needs_an_answer(ibv_wc_status status) {
+  return is_the_responders(status) || status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_RNR_RETRY_EXC_ERR ||
+         status == IBV_WC_BAD_RESP_ERR;
+}
+
+bool can_fire_on_send(const Rule& rule, const device::QueuePair& qp, const device::Operation& operation) {
+  switch (rule.kind) {
+    case Kind::kFail:
+    case Kind::kCmReject:
+    case Kind::kCmTimeout: return false;
+    case Kind::kWcError:
+      return !needs_an_answer(rule.status) || (device::is_reliable(qp.qp_base.qp_type) && !operation.is_local());
+    case Kind::kCmDisconnect: return rule.names_requests();
+    case Kind::kSrqError: return qp.qp_base.srq != nullptr;
+    default: return rule.is_event() || !operation.is_local();
+  }
+}
+
+bool matches_call(const Armed& armed, const device::Call& call) {
+  Occasion occasion{call.device};
+  if (call.qp != nullptr) {
+    if (call.qp->qp_type != IBV_QPT_XRC_RECV)
+      occasion = occasion_of(device::QueuePair::of(const_cast<ibv_qp*>(call.qp)));
+    occasion.qp = call.qp->qp_num;
+  }
+  const auto with = [&](uint32_t opcode, uint64_t wr_id) {
+    return armed.matches({occasion.device, occasion.port, occasion.qp, std::min(opcode, Rule::kReceive), wr_id});
+  };
+  for (const ibv_send_wr* request = call.sends; request != nullptr; request = request->next) {
+    if (with(device::number_in(request->opcode), request->wr_id)) return true;
+  }
+  for (const ibv_recv_wr* request = call.receives; request != nullptr; request = request->next) {
+    if (with(Rule::kReceive, request->wr_id)) return true;
+  }
+  return armed.matches(occasion);
+}
+
+uint64_t site_of(report::StackId stack) { return report::Ledger::own().fingerprint(stack); }
+
+}  // namespace
+
+struct Injector::Plan {
+  std::optional<uint32_t> wqe;  // a request that was posted before there was an injector has no plan
+  os::Instant due{};
+  ibv_wc_status status = IBV_WC_SUCCESS;
+  uint32_t losses = 0;
+  const Armed* dropper = nullptr;
+  std::vector<const Armed*> events;
+};
+
+struct Injector::Plans : device::Note {
+  static constexpr Place kPlace = kSendFaults;
+
+  explicit Plans(uint32_t slots) : by_slot(slots) {}
+  static Plan& of(device::QueuePair& qp, const device::SendWqe& wqe) {
+    std::vector<Plan>& all = qp.note<Plans>(qp.sends().slots()).by_slot;
+    return all[wqe.cqe.wqe & (all.size() - 1)];
+  }
+
+  std::vector<Plan> by_slot;
+};
+
+Injector::Injector(const Settings& settings)
+    : node_(settings.node),
+      dice_(settings.dice),
+      lists_sites_(settings.lists_sites),
+      rules_at_start_(settings.rules.size()) {
+  if (lists_sites_) report::helper();
+  for (const Rule& rule : settings.rules) add(rule, false);
+}
+
+int Injector::add(Rule rule, bool at_once) {
+  const std::lock_guard lock(mutex_);
+  auto* const slot = std::find_if(in_force_.begin(), in_force_.end(), [](const auto& one) {
+    return one == nullptr || (one.load()->is_spent && one.load()->firings != 0);
+  });
+  if (slot == in_force_.end())
+    throw std::system_error(ENOSPC, std::generic_category(), fmt::format("{} rules are armed already", kMostRules));
+  Armed& armed = rules_.emplace_back(std::move(rule), dice_, at_once);
+  if (armed.rule.node.empty() || armed.rule.node == node_) *slot = &armed;
+  slots_used_ = std::max<size_t>(slots_used_, slot - in_force_.begin() + 1);
+  return static_cast<int>(rules_.size());
+}
+
+Armed& Injector::find(int number) {
+  const std::lock_guard lock(mutex_);
+  if (number < 1 || static_cast<size_t>(number) > rules_.size())
+    throw std::invalid_argument(fmt::format("there is no rule {}", number));
+  return rules_[number - 1];
+}
+
+int Injector::arm(Rule rule) {
+  const int number = add(std::move(rule), true);
+  if (device::Process* process = device::Process::live()) {
+    const auto paused = process->progress().pause();
+    on_tick(*process);
+  }
+  return number;
+}
+
+uint64_t Injector::firings(int number) { return find(number).firings; }
+
+void Injector::clear(int number) {
+  device::Process* process = device::Process::live();
+  const auto paused = process != nullptr ? process->progress().pause() : std::unique_lock<os::SpinLock>();
+  disarm(number, process);
+}
+
+void Injector::disarm(int number, device::Process* process) {
+  const Armed* only = number != 0 ? &find(number) : nullptr;
+  const std::lock_guard lock(mutex_);
+  for (Armed& armed : rules_) {
+    if ((only != nullptr && only != &armed) || !armed.is_armed.exchange(false)) continue;
+    std::replace(in_force_.begin(), in_force_.end(), &armed, static_cast<Armed*>(nullptr));
+    if (process != nullptr) Strikes::end_outage(armed, *process);
+  }
+}
+
+bool Injector::take_notice(std::string_view text) {
+  device::Process* process = device::Process::live();
+  if (text.empty()) {
+    disarm(0, process);
+    return true;
+  }
+  Armed& armed = find(add(parse_rule(text), true));
+  const bool is_immediate = armed.due() != os::kNever && !armed.rule.after;
+  if (process != nullptr) on_tick(*process);
+  if (!is_immediate) return armed.rule.node.empty() || armed.rule.node == node_;
+  // What is not there now is not what was meant.
+  armed.is_spent = true;
+  return armed.firings != 0;
+}
+
+void Injector::log(Armed& armed, const std::string& where, uint32_t qp_num) {
+  const bool is_first = armed.firings++ == 0;
+  // A slow link is a state, and a line for each request would be what slows it.
+  if (!is_first && !armed.rule.counts() && (armed.rule.kind == Kind::kDelay || armed.rule.kind == Kind::kBandwidth))
+    return;
+  const os::CancellationBlock uncancellable;
+  const int error = errno;
+  if (is_first) journal_.add(JournalKind::kFired, {armed.rule.text});
+  const std::string text =
+      report::printable(fmt::format("fault {} fired on node {}: {}", armed.rule.text, node_, where));
+  os::warn(text);
+  device::notify(&device::Observer::on_mark, "fault", text, qp_num);
+  errno = error;
+}
+
+void Injector::on_tick(device::Process& process) {
+  for_each_rule([&](Armed& armed) {
+    const os::Instant due = armed.due();
+    if (due == os::kNever) return;
+    if (os::Clock::now() < due) return process.tick_at(due);
+    if (!strikes_.everywhere(armed, process)) return armed.wait_for_a_request();
+    armed.is_spent = true;
+    log(armed, "at its time");
+  });
+}
+
+// With a launcher, that says it for all processes together.
+void Injector::on_exit() {
+  const std::lock_guard lock(mutex_);
+  for (size_t i = 0; i < rules_at_start_ && !journal_.has_reader(); ++i) {
+    if (rules_[i].firings == 0)
+      os::warn(fmt::format("fault {} never fired in process {}", rules_[i].rule.text, getpid()));
+  }
+}
+
+void Injector::list_site(const device::Call& call) {
+  const report::StackId id = report::current_stack();
+  const std::lock_guard lock(mutex_);
+  if (!sites_.emplace(id, call.verb.name()).second) return;
+  const os::CancellationBlock uncancellable;
+  const report::Stack stack = report::Ledger::own().symbolize("", id);
+  std::vector<std::string> fields{fmt::format("{:#x}", site_of(id)), std::string(call.verb.name()),
+                                  report::place_of(stack)};
+  for (const report::Frame& frame : stack.frames) fields.push_back(report::to_text(frame));
+  journal_.add(JournalKind::kSite, fields);
+}
+
+void Injector::on_call(const device::Call& call) {
+  if (lists_sites_) list_site(call);
+  for_each_rule([&](Armed& armed) {
+    const Rule& rule = armed.rule;
+    if (rule.kind != Kind::kFail || rule.call != call.verb.name() || !armed.is_in_force() || !matches_call(armed, call))
+      return;
+    if ((rule.site && rule.site != site_of(report::current_stack())) || !armed.fires()) return;
+    log(armed, fmt::format("call {} of {}", armed.occasions.load(), rule.call),
+        call.qp != nullptr ? call.qp->qp_num : 0);
+    os::fail(rule.error.value_or(usual_error(rule.call)));
+  });
+}
+
+void Injector::plan(Armed& armed, device::QueuePair& qp, device::SendWqe& wqe, Plan& plan) {
+  const Rule& rule = armed.rule;
+  const Dice dice = armed.dice(qp.ordinal(), wqe.cqe.wqe);
+  if (rule.is_event()) {
+    plan.events.push_back(&armed);
+  } else if (rule.kind == Kind::kWcError && is_the_responders(rule.status)) {
+    wqe.operation.forced_status = rule.status;
+  } else if (rule.kind == Kind::kWcError) {
+    plan.status = rule.status;
+  } else if (rule.kind == Kind::kDrop) {
+    // `nth` and `every` choose requests, which are lost once. A rate applies to each retransmission too.
+    plan.dropper = &armed;
+    plan.losses = !rule.counts() || rule.rate == 1 ? kAlwaysLost : 1;
+    if (rule.nth || rule.every) plan.losses = 1;
+    while (!rule.nth && !rule.every && plan.losses < 64 && dice.about(plan.losses).fraction() < rule.rate)
+      ++plan.losses;
+  } else if (rule.kind == Kind::kDelay) {
+    plan.due = std::max(plan.due, os::Clock::now()) + rule.time.value_or(os::Duration{}) +
+               dice.about(0).up_to(2 * rule.jitter) - rule.jitter;
+  } else {
+    const auto takes =
+        std::chrono::nanoseconds(static_cast<int64_t>(wqe.operation.length * 8e9 / rule.bits_per_second));
+    const os::Instant now = os::Clock::now();
+    os::Instant free_at = armed.link_free_at;
+    while (!armed.link_free_at.compare_exchange_weak(free_at, std::max(free_at, now) + takes)) {
+    }
+    plan.due = std::max(plan.due, now) + (std::max(free_at, now) - now) + takes;
+  }
+}
+
+void Injector::on_post(device::QueuePair& qp, device::SendWqe& wqe) {
+  Plan& own = Plans::of(qp, wqe) = {wqe.cqe.wqe};
+  if (qp.state() == IBV_QPS_ERR) return;
+  Occasion occasion = occasion_of(qp);
+  occasion.opcode = std::min<uint32_t>(wqe.operation.opcode, Rule::kReceive - 1);
+  occasion.wr_id = wqe.cqe.wr_id;
+  for_each_rule([&](Armed& armed) {
+    if (!can_fire_on_send(armed.rule, qp, wqe.operation) || !armed.matches(occasion) ||
+        !armed.fires(std::pair{qp.ordinal(), wqe.cqe.wqe}))
+      return;
+    // Neither the QP's number nor the wr_id, which may differ from run to run.
+    log(armed,
+        fmt::format("request {} ({}) of the process's QP {}", wqe.cqe.wqe + 1,
+                    report::name_in(report::kOpcodeNames, wqe.operation.opcode), qp.ordinal() + 1),
+        occasion.qp);
+    plan(armed, qp, wqe, own);
+  });
+}
+
+void Injector::on_post_receive(device::ReceiveQueue& queue, device::ReceiveWqe& wqe, uint32_t /*slot*/) {
+  for_each_rule([&](Armed& armed) {
+    const Rule& rule = armed.rule;
+    if (rule.opcodes != 1U << Rule::kReceive || (rule.kind != Kind::kWcError && !rule.is_event())) return;
+    auto* qp = dynamic_cast<device::QueuePair*>(&queue.holder());
+    const bool needs_qp =
+        rule.kind == Kind::kQpFatal || rule.kind == Kind::kCqError || rule.kind == Kind::kCmDisconnect;
+    if (qp == nullptr ? needs_qp : rule.kind == Kind::kSrqError) return;
+    Occasion occasion = qp != nullptr ? occasion_of(*qp) : Occasion{&queue.holder().owner().device()};
+    occasion.opcode = Rule::kReceive;
+    occasion.wr_id = wqe.cqe.wr_id;
+    const uint32_t count = queue.record().counters.head;
+    if (!armed.matches(occasion) ||
+        !armed.fires(std::pair{qp != nullptr ? qp->ordinal() : ~uint64_t{queue.index()}, count}))
+      return;
+    log(armed,
+        fmt::format("receive {} of {}", count,
+                    qp != nullptr ? fmt::format("the process's QP {}", qp->ordinal() + 1) : "an SRQ"),
+        occasion.qp);
+    if (rule.kind == Kind::kWcError) {
+      wqe.forced_status = rule.status;
+    } else {
+      qp != nullptr ? strikes_.at_qp(rule, *qp, qp->qp_base.recv_cq)
+                    : Strikes::at_srq(rule, static_cast<device::SharedReceiveQueue&>(queue.holder()));
+    }
+  });
+}
+
+// It is the last observer, so once the attempt is due here it is made, and its share of the plan can be used up.
+void Injector::on_attempt(device::QueuePair& qp, device::SendWqe& wqe, device::Interference& interference) {
+  Plan& plan = Plans::of(qp, wqe);
+  if (plan.wqe != wqe.cqe.wqe) return;
+  const bool is_lost = plan.losses != 0 && plan.dropper->is_in_force();
+  if (interference.is_trial) {
+    interference.is_lost =
+        is_lost || plan.status != IBV_WC_SUCCESS || !plan.events.empty() || os::Clock::now() < plan.due;
+    return;
+  }
+  interference.not_before = std::max(interference.not_before, plan.due);
+  if (interference.not_before != os::Instant{} && os::Clock::now() < interference.not_before) return;
+  interference.status = plan.status;
+  interference.is_lost = is_lost;
+  if (is_lost && plan.losses != kAlwaysLost) --plan.losses;
+  for (const Armed* event : std::exchange(plan.events, {})) {
+    strikes_.at_qp(event->rule, qp, qp.qp_base.send_cq);
+    if (event->rule.kind == Kind::kQpFatal || event->rule.kind == Kind::kDeviceFatal)
+      interference.status = IBV_WC_WR_FLUSH_ERR;
+  }
+}
+
+void Injector::on_connection(device::Connection& connection) {
+  using Fate = device::Connection::Fate;
+  using Stage = device::Connection::Stage;
+  if (connection.stage == Stage::kReviewed) {
+    if (strikes_.take_severing(connection.qp_num)) connection.fate = Fate::kSevered;
+    return;
+  }
+  for_each_rule([&](Armed& armed) {
+    const Rule& rule = armed.rule;
+    const bool is_its_stage = connection.stage == Stage::kRequested
+                                  ? rule.kind == Kind::kCmReject || rule.kind == Kind::kCmTimeout
+                                  : rule.kind == Kind::kCmDisconnect;
+    if (!is_its_stage || connection.fate != Fate::kUsual ||
+        !armed.matches({&connection.device, connection.port, connection.qp_num}))
+      return;
+    connection.is_screened = true;
+    if (!armed.fires()) return;
+    log(armed, fmt::format("connection {}", armed.occasions.load()), connection.qp_num);
+    connection.fate = rule.kind == Kind::kCmDisconnect ? Fate::kSevered
+                      : rule.kind == Kind::kCmReject   ? Fate::kRejected
+                                                       : Fate::kUnanswered;
+    connection.patience = std::max(rule.time.value_or(device::scaled(std::chrono::seconds(1))), os::Duration(1));
+  });
+}
+
+}  // namespace softhca::fault

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <deque>
+
+#include "fault/strikes.h"
+#include "report/journal.h"
+#include "report/ledger.h"
+
+namespace softhca::fault {
+
+// Holds this process's rules, and fires them. A request's fate is settled when it is posted, so that the same calls
+// meet the same faults however the threads are scheduled afterwards.
+class Injector final : public device::Observer {
+ public:
+  explicit Injector(const Settings& settings);
+
+  // For <softhca/testing.h>. Rules count from 1, and to `clear` 0 is all of them.
+  int arm(Rule rule);
+  uint64_t firings(int number);
+  void clear(int number);
+  // What `softhca inject` has said. Under the work lock.
+  bool take_notice(std::string_view text);
+
+  void on_join(device::Process& process) override { process.tick_at(os::Clock::now()); }
+  void on_tick(device::Process& process) override;
+  void on_exit() override;
+  void on_call(const device::Call& call) override;
+  void on_post(device::QueuePair& qp, device::SendWqe& wqe) override;
+  void on_post_receive(device::ReceiveQueue& queue, device::ReceiveWqe& wqe, uint32_t slot) override;
+  void on_attempt(device::QueuePair& qp, device::SendWqe& wqe, device::Interference& interference) override;
+  void on_connection(device::Connection& connection) override;
+
+ private:
+  struct Plan;
+  struct Plans;
+
+  template <class Visit>
+  void for_each_rule(Visit visit) {
+    for (const std::atomic<Armed*>& slot : std::span(in_force_.data(), slots_used_)) {
+      if (Armed* armed = slot) visit(*armed);
+    }
+  }
+
+  int add(Rule rule, bool at_once);
+  Armed& find(int number);
+  void disarm(int number, device::Process* process);
+  void plan(Armed& armed, device::QueuePair& qp, device::SendWqe& wqe, Plan& plan);
+  void list_site(const device::Call& call);
+  void log(Armed& armed, const std::string& where, uint32_t qp_num = 0);
+
+  std::string node_;
+  Dice dice_;
+  bool lists_sites_;
+  size_t rules_at_start_;
+  report::Journal journal_;
+  Strikes strikes_;
+  std::array<std::atomic<Armed*>, kMostRules> in_force_{};
+  std::atomic<size_t> slots_used_{0};
+  std::mutex mutex_;         // threads arm and clear rules, and meet new call sites, concurrently
+  std::deque<Armed> rules_;  // none goes, since a request's plan may point to it
+  std::set<std::pair<report::StackId, std::string_view>> sites_;
+};
+
+}  // namespace softhca::fault

@@ -1,0 +1,75 @@
+// A rule as users write it: KIND[,KEY=VALUE]...
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "os/clock.h"
+
+namespace softhca::fault {
+
+constexpr size_t kLongestRule = 255;
+constexpr size_t kMostRules = 64;
+
+enum class Kind : uint8_t {
+  kFail,
+  kWcError,
+  kDrop,
+  kDelay,
+  kBandwidth,
+  kCmReject,
+  kCmTimeout,
+  // The rest are events, which happen once unless a selector counts them.
+  kCmDisconnect,
+  kQpFatal,
+  kCqError,
+  kSrqError,
+  kDeviceFatal,
+  kLinkDown,
+  kPartition,
+};
+
+struct Rule {
+  // In `opcodes`, beside the bits of ibv_wr_opcode.
+  static constexpr uint32_t kReceive = 31;
+
+  [[nodiscard]] bool is_event() const { return kind >= Kind::kCmDisconnect; }
+  [[nodiscard]] bool counts() const { return nth || every || rate; }
+  [[nodiscard]] bool names_requests() const { return opcodes || wr_id; }
+
+  std::string text;  // with no spaces
+  Kind kind{};
+
+  std::string_view call;
+  std::optional<int> error;
+  ibv_wc_status status = IBV_WC_SUCCESS;
+  std::optional<os::Duration> time;
+  os::Duration jitter{};
+  std::optional<os::Duration> lasts;
+  double bits_per_second = 0;
+
+  std::optional<uint64_t> nth;
+  std::optional<uint64_t> every;
+  std::optional<double> rate;
+  std::optional<os::Duration> after;
+  std::optional<uint32_t> opcodes;
+  std::optional<uint64_t> wr_id;
+  std::optional<uint32_t> qp;
+  std::optional<uint32_t> port;
+  std::optional<uint64_t> site;
+  std::string device;
+  std::string node;
+};
+
+// These throw adapter::InputError, which says what is wrong and what would be right.
+Rule parse_rule(std::string_view text);
+// Separated by semicolons.
+std::vector<Rule> parse_rules(std::string_view text);
+os::Duration parse_duration(std::string_view text);
+uint64_t parse_integer(std::string_view text, uint64_t least, uint64_t most);
+double parse_real(std::string_view text, double least, double most);
+
+}  // namespace softhca::fault

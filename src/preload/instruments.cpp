@@ -1,0 +1,84 @@
+#include "preload/instruments.h"
+
+#include "check/checker.h"
+#include "fault/awkward.h"
+#include "fault/injector.h"
+#include "os/variable.h"
+#include "trace/tracer.h"
+
+namespace softhca::preload {
+namespace {
+
+struct Instruments {
+  std::mutex mutex;  // threads may be the first to list the devices, or to arm a rule, together
+  bool started = false;
+  std::unique_ptr<check::Checker> checker;
+  std::unique_ptr<trace::Tracer> tracer;
+  std::unique_ptr<fault::Awkward> awkward;
+  std::unique_ptr<fault::Injector> injector;
+  Instruments* inherited = nullptr;  // from before a fork, kept where a leak checker finds them
+};
+
+Instruments& instruments() {
+  // Not destroyed at exit, when other threads and later destructors may still use verbs.
+  alignas(Instruments) static std::array<std::byte, sizeof(Instruments)> storage;
+  static auto* const own = new (storage.data()) Instruments;
+  return *own;
+}
+
+}  // namespace
+
+void start_instruments() {
+  Instruments& own = instruments();
+  const std::lock_guard lock(own.mutex);
+  if (own.started) return;
+  const fault::Settings faults = fault::Settings::from_environment();
+  if (!os::variable("SOFTHCA_CHECK").empty()) own.checker = std::make_unique<check::Checker>();
+  if (!os::variable("SOFTHCA_TRACE").empty()) own.tracer = std::make_unique<trace::Tracer>();
+  if (faults.awkward) own.awkward = std::make_unique<fault::Awkward>(faults);
+  if (!faults.rules.empty() || faults.lists_sites) own.injector = std::make_unique<fault::Injector>(faults);
+  device::time_scale = faults.time_scale;
+
+  // The checker comes first, so that no other sees a destroyed object. The injector comes last; see its on_attempt.
+  const std::array<device::Observer*, 4> in_order{own.checker.get(), own.tracer.get(), own.awkward.get(),
+                                                  own.injector.get()};
+  for (device::Observer* observer : in_order) {
+    if (observer != nullptr) device::install(*observer);
+  }
+  own.started = true;
+}
+
+void forget_instruments_in_child() {
+  Instruments& own = instruments();
+  Instruments* older = own.inherited;
+  if (device::observed()) {
+    older = new Instruments{
+        {},   true, std::move(own.checker), std::move(own.tracer), std::move(own.awkward), std::move(own.injector),
+        older};
+    if (older->checker) older->checker->abandon_in_child();
+    report::Ledger::forget_own_in_child();
+  }
+  for (std::atomic<device::Observer*>& observer : device::observers) observer = nullptr;
+  // Another thread may have held the mutex.
+  new (&own) Instruments{.inherited = older};
+}
+
+check::Checker* checker() {
+  start_instruments();
+  return instruments().checker.get();
+}
+
+fault::Injector& injector() {
+  start_instruments();
+  Instruments& own = instruments();
+  const std::lock_guard lock(own.mutex);
+  if (!own.injector) {
+    own.injector = std::make_unique<fault::Injector>(fault::Settings::from_environment());
+    device::install(*own.injector);
+  }
+  return *own.injector;
+}
+
+bool take_notice(std::string_view text) { return injector().take_notice(text); }
+
+}  // namespace softhca::preload

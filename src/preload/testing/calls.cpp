@@ -1,0 +1,73 @@
+// The calls of <softhca/testing.h>.
+#include "check/checker.h"
+#include "device/cq.h"
+#include "fault/injector.h"
+#include "preload/abi.h"
+#include "preload/instruments.h"
+#include "preload/testing/table.h"
+
+namespace softhca::preload {
+namespace {
+
+thread_local std::array<char, 256> last_error;
+
+template <class Body>
+auto testing_call(Body body) noexcept -> decltype(body()) {
+  return guarded([](int /*error*/) { return -1; },
+                 [&] {
+                   try {
+                     return body();
+                   } catch (const std::exception& failure) {
+                     last_error[std::string_view(failure.what()).copy(last_error.data(), last_error.size() - 1)] = '\0';
+                     const auto* known = dynamic_cast<const std::system_error*>(&failure);
+                     os::fail(known != nullptr ? known->code().value() : EINVAL);
+                   }
+                 });
+}
+
+check::Reporter& reporter() {
+  if (checker() == nullptr)
+    throw std::system_error(ENOTSUP, std::generic_category(), "findings need `softhca run --check`");
+  return checker()->reporter();
+}
+
+device::CompletionQueue& usable_cq(ibv_cq* cq) {
+  if (cq == nullptr) throw std::invalid_argument("the CQ is NULL");
+  device::notify(&device::Observer::on_use, cq);
+  usable(cq->context);
+  // Polls look at the hold only while something observes them.
+  injector();
+  return device::CompletionQueue::of(cq);
+}
+
+int arm_rule(const char* text, ibv_qp* qp) {
+  return testing_call([&] {
+    fault::Rule rule = fault::parse_rule(text != nullptr ? text : "");
+    device::notify(&device::Observer::on_use, qp);
+    if (qp != nullptr) rule.qp = qp->qp_num;
+    return injector().arm(std::move(rule));
+  });
+}
+
+long copy_finding(size_t index, char* json, size_t size) {
+  return testing_call([&]() -> long { return std::snprintf(json, size, "%s", reporter().json_at(index).c_str()); });
+}
+
+}  // namespace
+
+SOFTHCA_EXPORT const SofthcaTestingTable softhca_testing_table{
+    .error = []() -> const char* { return last_error.data(); },
+    .arm = arm_rule,
+    .firings = [](int rule) { return testing_call([&]() -> long { return injector().firings(rule); }); },
+    .clear = [](int rule) { return testing_call([&] { return injector().clear(rule), 0; }); },
+    .hold = [](ibv_cq* cq) { return testing_call([&] { return usable_cq(cq).hold(), 0; }); },
+    .release = [](ibv_cq* cq) { return testing_call([&] { return usable_cq(cq).release(), 0; }); },
+    .findings =
+        [](const char* id) {
+          return testing_call([&]() -> long { return reporter().count(id != nullptr ? id : ""); });
+        },
+    .finding = copy_finding,
+    .expected_findings = [] { return testing_call([] { return reporter().forget(), 0; }); },
+};
+
+}  // namespace softhca::preload

@@ -1,0 +1,18 @@
+find_package(nlohmann_json REQUIRED)
+find_library(DW_LIBRARY dw REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+
+add_library(softhca_report STATIC finding.cpp helper.cpp journal.cpp ledger.cpp names.cpp stacks.cpp suppressions.cpp)
+target_compile_definitions(softhca_report PRIVATE SOFTHCA_HELPER="libsofthca-helper.so")
+target_link_libraries(softhca_report PUBLIC softhca_adapter softhca_os fmt::fmt-header-only PRIVATE softhca_report_json ${CMAKE_DL_LIBS})
+
+# It runs once for each finding, and optimising the JSON library takes long.
+add_library(softhca_report_json STATIC json.cpp)
+target_compile_options(softhca_report_json PRIVATE -O0)
+target_link_libraries(softhca_report_json PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(softhca_helper MODULE helper_library.c)
+set_target_properties(softhca_helper PROPERTIES OUTPUT_NAME softhca-helper)
+target_link_libraries(softhca_helper PRIVATE ${DW_LIBRARY} ${XXHASH_LIBRARY})
+install(TARGETS softhca_helper LIBRARY DESTINATION ${SOFTHCA_LIBRARY_DIR})
+cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL add_dependencies softhca softhca_helper)

@@ -1,0 +1,70 @@
+// A finding as users see it: as text, and as a line of a report.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace softhca::report {
+
+// Of a report's lines.
+constexpr uint32_t kReportFormat = 1;
+
+inline constexpr auto kFindingIds = std::to_array<std::string_view>({
+    "cq-undersized",     "cq-overrun",         "sq-never-signalled", "queue-full",          "no-receive-posted",
+    "receive-too-small", "local-access",       "remote-access",      "connection-mismatch", "bad-transition",
+    "buffer-reused",     "stale-registration", "missed-completion",  "unacked-event",       "use-after-destroy",
+    "thread-violation",  "resource-limit",     "shared-doorbell",    "not-portable",        "leak",
+});
+
+enum class Severity : uint8_t { kWarning, kError };
+constexpr std::string_view severity_name(Severity severity) {
+  return severity == Severity::kError ? "error" : "warning";
+}
+
+// What is not known is empty, or 0.
+struct Frame {
+  std::string function;
+  std::string file;
+  uint32_t line = 0;
+  std::string module;
+  uint64_t offset = 0;
+};
+
+struct Stack {
+  std::string title;
+  uint32_t pid = 0;
+  std::string program;
+  std::vector<Frame> frames;
+};
+
+struct Finding {
+  std::string id;
+  Severity severity{};
+  std::string message;
+  std::string cure;
+  uint32_t pid = 0;
+  std::string program;
+  std::vector<Stack> stacks;
+};
+
+// The innermost frame that is the program's own, rather than of verbs.h or a system library. Null if there is none.
+const Frame* culprit(const Stack& stack);
+std::string to_text(const Frame& frame);
+// "server.c:88 in main", or nothing.
+std::string place_of(const Stack& stack);
+// With its control characters replaced, so that it stays on its line and cannot steer a terminal.
+std::string printable(std::string_view text);
+std::string to_text(const Finding& finding);
+
+// Neither has a line's end.
+std::string to_json(const Finding& finding);
+std::string json_string(std::string_view text);
+// With U+FFFD in place of what is not UTF-8.
+std::string valid_utf8(std::string_view text);
+// Throws std::exception, with the reason.
+Finding finding_from_json(std::string_view line);
+
+}  // namespace softhca::report

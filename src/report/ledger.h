@@ -1,0 +1,92 @@
+// What a checked process remembers, in a file of a fixed size that its peers can read: its stacks, and what became of
+// its regions and QPs. A newer entry may take an older one's place, which costs a report one stack.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "os/file.h"
+#include "os/pages.h"
+#include "os/sync.h"
+#include "report/finding.h"
+
+namespace softhca::report {
+
+// 0 stands for a stack that is not known.
+using StackId = uint16_t;
+constexpr size_t kMaxFrames = 24;
+
+struct RegionHistory {
+  os::Relaxed<uint32_t> lkey;
+  os::Relaxed<uint32_t> rkey;
+  os::Relaxed<uint64_t> iova;
+  os::Relaxed<uint64_t> address;
+  os::Relaxed<uint64_t> length;  // 0 unless it is registered, and its pages must stay
+  os::Relaxed<uint64_t> hole_begin;
+  os::Relaxed<uint64_t> hole_end;  // 0 while all its pages are the ones that were registered
+  os::Relaxed<StackId> registered;
+  os::Relaxed<StackId> deregistered;
+  os::Relaxed<StackId> unmapped;
+  os::Relaxed<bool> is_gone;
+  os::Relaxed<bool> is_listed;
+};
+
+struct QpHistory {
+  os::Relaxed<uint32_t> qp_num;
+  os::Relaxed<StackId> created;
+  os::Relaxed<StackId> modified;
+  os::Relaxed<StackId> connected;
+  os::Relaxed<StackId> destroyed;
+  os::Relaxed<bool> is_gone;
+};
+
+class Ledger {
+ public:
+  static constexpr size_t kRegions = 1 << 16;
+
+  // This process's, which is made on first use and never goes.
+  static Ledger& own();
+  static void forget_own_in_child();
+  // Null if /proc does not let us at it.
+  static std::shared_ptr<Ledger> open(pid_t pid, const os::FileRef& file);
+
+  Ledger(os::Fd file, pid_t pid);
+
+  [[nodiscard]] os::FileRef ref() const { return os::refer_to(file_.get()); }
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] std::string program() const;
+
+  // Allocates nothing, so that it can run inside the program's allocator.
+  StackId intern(std::span<const uintptr_t> return_addresses);
+  // The same in every run of the same binaries.
+  [[nodiscard]] uint64_t fingerprint(StackId stack) const;
+  [[nodiscard]] Stack symbolize(std::string title, StackId stack) const;
+
+  // Keys differ in their last byte when they are of one region, or of one index at different times.
+  static size_t region_slot(uint32_t key) { return (key >> 8) % kRegions; }
+  [[nodiscard]] RegionHistory& region_at(size_t slot) const { return regions_[slot]; }
+  [[nodiscard]] RegionHistory* find_region(uint32_t key) const {
+    RegionHistory& history = region_at(region_slot(key));
+    return key != 0 && (history.lkey == key || history.rkey == key) ? &history : nullptr;
+  }
+  [[nodiscard]] QpHistory& qp_at(uint32_t qp_num) const;
+  [[nodiscard]] const QpHistory* find_qp(uint32_t qp_num) const {
+    return qp_at(qp_num).qp_num == qp_num ? &qp_at(qp_num) : nullptr;
+  }
+
+ private:
+  struct Layout;
+
+  uint64_t module_number(const char* path);
+  [[nodiscard]] std::string_view module_path(uint64_t frame) const;
+
+  os::Fd file_;
+  pid_t pid_;
+  os::Window window_;
+  Layout& layout_;
+  RegionHistory* regions_;
+  os::SpinLock interning_;  // two threads must not take one place
+  uint32_t stacks_used_ = 0;
+};
+
+}  // namespace softhca::report

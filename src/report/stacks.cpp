@@ -1,0 +1,94 @@
+// Programs are not built with frame pointers, and unwinding takes microseconds. So a thread remembers where on its
+// stack each return address was. If they are all there again, the stack is the same.
+#include "report/stacks.h"
+
+#include <pthread.h>
+#include <unwind.h>
+
+namespace softhca::report {
+namespace {
+
+struct Walk {
+  uintptr_t anchor = 0;  // a place in the innermost frame; 0 if the walk cannot be recognised again
+  size_t depth = 0;
+  StackId id = 0;
+  // With room for our own frames.
+  std::array<uintptr_t, kMaxFrames + 12> slots;
+  std::array<uintptr_t, kMaxFrames + 12> addresses;
+};
+
+struct WalkCache {
+  const Ledger* ledger = nullptr;  // a forked child has another
+  size_t next = 0;
+  std::array<Walk, 64> walks{};
+  std::array<uint8_t, 256> last_at{};  // by anchor: the walk that was last found there
+};
+
+thread_local WalkCache* walk_cache = nullptr;
+
+[[gnu::no_sanitize("address", "thread")]] bool is_current(const Walk& walk, uintptr_t anchor) {
+  if (walk.anchor != anchor) return false;
+  for (size_t i = 0; i < walk.depth; ++i) {
+    if (*reinterpret_cast<const uintptr_t*>(walk.slots[i]) != walk.addresses[i]) return false;
+  }
+  return true;
+}
+
+// Leaves out the frames below the anchor, which will be gone.
+void unwind(Walk& walk) {
+  walk.depth = 0;
+  _Unwind_Backtrace(
+      [](_Unwind_Context* frame, void* context) {
+        Walk& own = *static_cast<Walk*>(context);
+        const uintptr_t slot = _Unwind_GetCFA(frame) - sizeof(uintptr_t);
+        if (_Unwind_GetIP(frame) == 0 || own.depth == own.slots.size()) return _URC_END_OF_STACK;
+        if (own.depth == 0 && slot < own.anchor) return _URC_NO_REASON;
+        own.slots[own.depth] = slot;
+        own.addresses[own.depth++] = _Unwind_GetIP(frame);
+        return _URC_NO_REASON;
+      },
+      &walk);
+  walk.id = Ledger::own().intern({walk.addresses.data(), walk.depth});
+}
+
+WalkCache& own_walk_cache() {
+  if (walk_cache == nullptr) [[unlikely]] {
+    // Not a thread_local's destructor: verbs may be called from others that run after it.
+    static const pthread_key_t key = [] {
+      pthread_key_t made{};
+      pthread_key_create(&made, [](void* /*cache*/) { delete std::exchange(walk_cache, nullptr); });
+      return made;
+    }();
+    pthread_setspecific(key, walk_cache = new WalkCache);
+  }
+  if (const Ledger* ledger = &Ledger::own(); walk_cache->ledger != ledger) [[unlikely]]
+    new (walk_cache) WalkCache{ledger};
+  return *walk_cache;
+}
+
+}  // namespace
+
+[[gnu::noinline]] StackId current_stack() {
+  const uintptr_t anchor = os::address_of(__builtin_frame_address(0));
+  WalkCache& cache = own_walk_cache();
+  uint8_t& last = cache.last_at[anchor / 16 % cache.last_at.size()];
+  if (is_current(cache.walks[last], anchor)) return cache.walks[last].id;
+  for (last = 0; last < cache.walks.size(); ++last) {
+    if (is_current(cache.walks[last], anchor)) return cache.walks[last].id;
+  }
+  last = cache.next++ % cache.walks.size();
+  Walk& walk = cache.walks[last];
+  walk.anchor = anchor;
+  unwind(walk);
+  // Where calls keep their return address elsewhere, every stack is unwound anew.
+  if (!is_current(walk, anchor)) walk.anchor = 0;
+  return walk.id;
+}
+
+StackId current_stack_without_cache() {
+  Walk walk;
+  unwind(walk);
+  return walk.id;
+}
+
+}  // namespace softhca::report

@@ -1,0 +1,87 @@
+#include "report/suppressions.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "adapter/outcome.h"
+#include "adapter/text.h"
+#include "os/fd.h"
+
+namespace softhca::report {
+namespace {
+
+using adapter::InputError;
+
+std::string read_suppressions(const std::string& path) {
+  constexpr size_t kLongest = 256 << 10;
+  std::string text(kLongest + 1, '\0');
+  const os::Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const ssize_t length = file ? pread(file.get(), text.data(), text.size(), 0) : -1;
+  if (length < 0) throw InputError(fmt::format("cannot read {:?}: {}", path, std::generic_category().message(errno)));
+  text.resize(length);
+  if (text.size() > kLongest) throw InputError(fmt::format("{:?} is longer than 256 KiB", path));
+  if (text.find('\0') != std::string::npos)
+    throw InputError(fmt::format("{:?} is not UTF-8 text; if it is UTF-16, save it as UTF-8", path));
+  return adapter::as_typed(text);
+}
+
+bool matches(const std::string& pattern, const Frame& frame) {
+  const auto has = [&](const std::string& text) {
+    return !text.empty() && fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
+  };
+  const auto has_path = [&](const std::string& path) { return has(path) || has(path.substr(path.rfind('/') + 1)); };
+  return has(frame.function) || has(frame.function.substr(0, frame.function.find('('))) || has_path(frame.module) ||
+         has_path(frame.file) || (frame.line != 0 && has_path(fmt::format("{}:{}", frame.file, frame.line)));
+}
+
+}  // namespace
+
+Suppressions::Suppressions(const std::string& path) {
+  const std::string text = read_suppressions(path);
+  size_t number = 0;
+  for (const std::string_view line : adapter::split(text, '\n')) {
+    ++number;
+    try {
+      add(adapter::trimmed(line.substr(0, line.find('#'))));
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{}:{}: {}", printable(path), number, error.what()));
+    }
+  }
+}
+
+void Suppressions::add(std::string_view line) {
+  if (line.empty()) return;
+  if (const std::vector<std::string_view> sides = adapter::split(line, '=');
+      sides.size() == 2 && sides[0] == "format") {
+    if (sides[1] != "1") throw InputError(fmt::format("format {} needs a newer softhca", adapter::in_quotes(sides[1])));
+    return;
+  }
+  const size_t colon = line.find(':');
+  const std::string id = adapter::lowered(adapter::trimmed(line.substr(0, colon)));
+  const std::string_view pattern = colon == std::string_view::npos ? "" : adapter::trimmed(line.substr(colon + 1));
+  if (pattern.empty())
+    throw InputError(fmt::format("{} is not of the form ID:PATTERN, such as leak:setup_*", adapter::in_quotes(line)));
+  if (id != "*" && std::find(kFindingIds.begin(), kFindingIds.end(), id) == kFindingIds.end()) {
+    throw InputError(fmt::format("there is no finding {}; did you mean {}?", adapter::in_quotes(id),
+                                 adapter::nearest(id, {kFindingIds.begin(), kFindingIds.end()})));
+  }
+  lines_.push_back({id, std::string(pattern)});
+}
+
+bool Suppressions::covers(const Finding& finding) const {
+  for (const Line& line : lines_) {
+    if (line.id != "*" && line.id != finding.id) continue;
+    if (line.pattern == "*") return true;
+    for (const Stack& stack : finding.stacks) {
+      if (std::any_of(stack.frames.begin(), stack.frames.end(),
+                      [&](const Frame& frame) { return matches(line.pattern, frame); }))
+        return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace softhca::report

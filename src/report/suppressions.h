@@ -1,0 +1,25 @@
+#pragma once
+
+#include "report/finding.h"
+
+namespace softhca::report {
+
+class Suppressions {
+ public:
+  Suppressions() = default;
+  // Throws adapter::InputError, with the file and the line.
+  explicit Suppressions(const std::string& path);
+
+  [[nodiscard]] bool covers(const Finding& finding) const;
+
+ private:
+  void add(std::string_view line);
+
+  struct Line {
+    std::string id;
+    std::string pattern;
+  };
+  std::vector<Line> lines_;
+};
+
+}  // namespace softhca::report

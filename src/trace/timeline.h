@@ -1,0 +1,37 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <mutex>
+#include <string>
+
+namespace softhca::trace {
+
+constexpr uint64_t kDefaultLimit = uint64_t{256} << 20;
+// What the launcher puts before and after the events. Perfetto also opens a file that lacks the end.
+constexpr std::string_view kOpening = "[\n";
+constexpr std::string_view kClosing = R"({"ph":"M","name":"softhca_trace_format","pid":0,"args":{"format":1}}])"
+                                      "\n";
+
+// A file in Chrome's trace event format, to which all processes append.
+class Timeline {
+ public:
+  Timeline();
+
+  [[nodiscard]] bool is_full() const { return is_full_.load(std::memory_order_relaxed); }
+  // `events` are lines, each with a comma at its end. True if they are the first that wait to be written.
+  bool add(std::string_view events);
+  void flush();
+
+ private:
+  void write();
+
+  std::string path_;
+  uint64_t limit_;
+  std::atomic<bool> is_full_{false};
+  std::mutex mutex_;  // threads add events concurrently
+  std::string pending_;
+};
+
+}  // namespace softhca::trace

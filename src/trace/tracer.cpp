@@ -1,0 +1,169 @@
+#include "trace/tracer.h"
+
+#include <deque>
+#include <set>
+
+#include "os/variable.h"
+#include "report/finding.h"
+#include "report/names.h"
+
+namespace softhca::trace {
+namespace {
+
+// Of a slice that stands for a moment. Arrows can only be attached to slices.
+constexpr std::string_view kMoment = R"("dur":0.001)";
+// Above every QP's number.
+constexpr uint32_t kFirstSrqTrack = 1 << 24;
+
+std::string name_of(const device::SendWqe& wqe) { return report::name_in(report::kOpcodeNames, wqe.operation.opcode); }
+
+}  // namespace
+
+struct Tracer::Track : device::Note {
+  static constexpr Place kPlace = kTracer;
+
+  uint32_t number = 0;
+  std::string name;
+  std::vector<uint64_t> posted_at;  // by slot, under the send lock
+  std::mutex mutex;                 // one thread may poll what another posts
+  std::deque<uint32_t> sends;
+  std::set<uint32_t> receives;
+};
+
+Tracer::Tracer() {
+  const std::string name =
+      fmt::format("{} on node {}", program_invocation_short_name, os::variable("SOFTHCA_NODE", "default"));
+  add(event('M', "process_name", 0, 0, fmt::format(R"("args":{{"name":{}}})", report::json_string(name))));
+}
+
+std::string Tracer::event(char phase, std::string_view name, uint32_t track, uint64_t time, std::string_view rest,
+                          pid_t pid) const {
+  return fmt::format(R"({{"ph":"{}","name":"{}","pid":{},"tid":{},"ts":{}.{:03},{}}},)"
+                     "\n",
+                     phase, name, pid != 0 ? pid : pid_, track, time / 1000, time % 1000, rest);
+}
+
+std::string Tracer::span(char phase, const Track& track, bool is_receive, uint32_t wqe, uint64_t time,
+                         std::string_view arguments) const {
+  const char* kind = is_receive ? "receives" : "sends";
+  return event(phase, fmt::format("{} {}", track.name, kind), track.number, time,
+               fmt::format(R"("cat":"{}","id2":{{"local":"{:#x}"}},"args":{{{}}})", kind,
+                           uint64_t{track.number} << 32 | wqe, arguments));
+}
+
+std::string Tracer::depth(const Track& track, bool is_receive, uint64_t time, size_t used) const {
+  return event('C', fmt::format("{} {} queue", track.name, is_receive ? "receive" : "send"), track.number, time,
+               fmt::format(R"("args":{{"used":{}}})", used));
+}
+
+void Tracer::add(const std::string& events) {
+  // So that a program which hangs or crashes has little that is not in the file.
+  constexpr std::chrono::milliseconds kLongestPending{20};
+  const device::Process* process = device::Process::live();
+  if (timeline_.add(events) && process != nullptr) process->tick_at(os::Clock::now() + kLongestPending);
+  if (process == nullptr) timeline_.flush();
+}
+
+void Tracer::on_mark(std::string_view kind, std::string_view text, uint32_t qp_num) {
+  add(event('i', kind, qp_num, os::nanoseconds_now(),
+            fmt::format(R"("cat":"{}","s":"p","args":{{"text":{}}})", kind == "fault" ? "fault" : "finding",
+                        report::json_string(text))));
+  timeline_.flush();
+}
+
+void Tracer::on_created(device::Object& object) {
+  auto* qp = dynamic_cast<device::QueuePair*>(&object);
+  const auto* srq = dynamic_cast<device::SharedReceiveQueue*>(&object);
+  if (qp == nullptr && srq == nullptr) return;
+  auto& track = object.note<Track>();
+  track.number = qp != nullptr ? qp->qp_base.qp_num : kFirstSrqTrack + srq->handle;
+  track.name = qp != nullptr ? fmt::format("QP {:#x}", track.number) : fmt::format("SRQ {}", srq->handle);
+  if (qp != nullptr) track.posted_at.resize(qp->sends().slots());
+  add(event('M', "thread_name", track.number, 0, fmt::format(R"("args":{{"name":"{}"}})", track.name)));
+}
+
+void Tracer::end_all(Track& track) {
+  const uint64_t now = os::nanoseconds_now();
+  constexpr std::string_view kUnpolled = R"("status":"not polled")";
+  const std::lock_guard lock(track.mutex);
+  std::string events;
+  for (const uint32_t wqe : std::exchange(track.sends, {})) events += span('e', track, false, wqe, now, kUnpolled);
+  for (const uint32_t slot : std::exchange(track.receives, {})) events += span('e', track, true, slot, now, kUnpolled);
+  add(events);
+}
+
+void Tracer::on_changed(device::Object& object) {
+  const auto* qp = dynamic_cast<device::QueuePair*>(&object);
+  if (qp == nullptr) return;
+  add(event('X', "to " + report::name_in(report::kStateNames, qp->state()), qp->qp_base.qp_num, os::nanoseconds_now(),
+            kMoment));
+  if (qp->state() == IBV_QPS_RESET) end_all(qp->note<Track>());
+}
+
+void Tracer::on_destroyed(device::Object& object) {
+  if (dynamic_cast<device::QueuePair*>(&object) == nullptr &&
+      dynamic_cast<device::SharedReceiveQueue*>(&object) == nullptr)
+    return;
+  end_all(object.note<Track>());
+  timeline_.flush();
+}
+
+void Tracer::on_post(device::QueuePair& qp, device::SendWqe& wqe) {
+  if (timeline_.is_full()) return;
+  auto& track = qp.note<Track>();
+  const uint64_t now = track.posted_at[wqe.cqe.wqe & (track.posted_at.size() - 1)] = os::nanoseconds_now();
+  const std::string arguments = fmt::format(R"("opcode":"{}","wr_id":"{}","bytes":{},"signalled":{})", name_of(wqe),
+                                            wqe.cqe.wr_id, wqe.operation.length, static_cast<bool>(wqe.signalled));
+  const std::lock_guard lock(track.mutex);
+  track.sends.push_back(wqe.cqe.wqe);
+  add(event('X', "post " + name_of(wqe), track.number, now, fmt::format(R"({},"args":{{{}}})", kMoment, arguments)) +
+      span('b', track, false, wqe.cqe.wqe, now, arguments) + depth(track, false, now, track.sends.size()));
+}
+
+void Tracer::on_post_receive(device::ReceiveQueue& queue, device::ReceiveWqe& wqe, uint32_t slot) {
+  if (timeline_.is_full()) return;
+  auto& track = queue.holder().note<Track>();
+  const uint64_t now = os::nanoseconds_now();
+  const std::lock_guard lock(track.mutex);
+  // Some adapters free a slot before its completion is polled.
+  const std::string earlier = track.receives.insert(slot).second ? "" : span('e', track, true, slot, now, "");
+  add(earlier + span('b', track, true, slot, now, fmt::format(R"("opcode":"RECV","wr_id":"{}")", wqe.cqe.wr_id)) +
+      depth(track, true, now, track.receives.size()));
+}
+
+void Tracer::on_delivered(device::QueuePair& qp, device::SendWqe& wqe, const device::Envelope& envelope) {
+  if (timeline_.is_full()) return;
+  const pid_t peer = qp.requester().link().last_pid();
+  if (peer == 0) return;
+  const auto& track = qp.note<Track>();
+  const uint64_t now = os::nanoseconds_now();
+  const std::string arrow =
+      fmt::format(R"("cat":"request","id":"{:#x}","bp":"e")", uint64_t{static_cast<uint32_t>(pid_)} << 32 | ++arrows_);
+  add(event('s', "request", track.number, track.posted_at[wqe.cqe.wqe & (track.posted_at.size() - 1)], arrow) +
+      event('X', name_of(wqe) + " arrives", envelope.dest_qp, now,
+            fmt::format(R"({},"args":{{"from":"{}","bytes":{}}})", kMoment, track.name, wqe.operation.length), peer) +
+      event('f', "request", envelope.dest_qp, now, arrow, peer));
+}
+
+void Tracer::on_polled(device::QueuePair* qp, const device::Completion& completion) {
+  if (qp == nullptr || timeline_.is_full()) return;
+  const bool is_receive = completion.is_receive;
+  auto& track = is_receive ? qp->receives().holder().note<Track>() : qp->note<Track>();
+  const uint64_t now = os::nanoseconds_now();
+  const std::string status =
+      fmt::format(R"("status":"{}")", report::name_in(report::kStatusNames, completion.wc.status));
+  std::string events = event('X', is_receive ? "poll receive" : "poll send", qp->qp_base.qp_num, now,
+                             fmt::format(R"({},"args":{{"wr_id":"{}",{}}})", kMoment, completion.wc.wr_id, status));
+  const std::lock_guard lock(track.mutex);
+  if (is_receive && track.receives.erase(completion.wqe) != 0)
+    events += span('e', track, true, completion.wqe, now, status);
+  // A send's completion ends the unsignalled requests before it.
+  for (; !is_receive && !track.sends.empty() && static_cast<int32_t>(completion.wqe - track.sends.front()) >= 0;
+       track.sends.pop_front()) {
+    events += span('e', track, false, track.sends.front(), now,
+                   track.sends.front() == completion.wqe ? status : R"("status":"SUCCESS")");
+  }
+  add(events + depth(track, is_receive, now, is_receive ? track.receives.size() : track.sends.size()));
+}
+
+}  // namespace softhca::trace

@@ -1,0 +1,24 @@
+add_test_program(fault_tests THREADS
+  SOURCES calls.cpp connections.cpp events.cpp links.cpp requests.cpp ../cm/support.cpp
+  LIBRARIES softhca_test_support softhca::testing ${RDMACM_LIBRARY})
+
+# With the checker, which must take no injected fault for a bug.
+add_test(NAME faults.kinds COMMAND softhca run --isolated --check -- $<TARGET_FILE:fault_tests> --gtest_brief=1)
+set_tests_properties(faults.kinds PROPERTIES LABELS threads)
+
+# The suite's checks of data. Those that count on when something happens do not apply.
+set(data_checks *Transfers.*:Atomics.*:*MemoryKinds*:Threads*Post*)
+add_test(NAME faults.awkward_conformance COMMAND softhca run --isolated --awkward --
+  $<TARGET_FILE:conformance> --gtest_brief=1 --gtest_filter=${data_checks})
+
+if(SOFTHCA_SANITIZE)
+  return()
+endif()
+add_test(NAME faults.lossy_conformance COMMAND softhca run --isolated --fault drop,rate=0.01 --time-scale 0.001 --
+  $<TARGET_FILE:conformance> --gtest_brief=1 --gtest_filter=${data_checks}-*UC*:*UD*)
+add_executable(planted planted.c)
+target_compile_options(planted PRIVATE -O0 -g)
+target_link_libraries(planted PRIVATE ${VERBS_LIBRARY})
+foreach(subject commands examples trace)
+  add_python_test(faults.${subject} test_${subject})
+endforeach()

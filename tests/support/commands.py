@@ -1,0 +1,42 @@
+"""What the tests of the checker's and the injector's commands share."""
+
+import json
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+BUILD = Path(os.environ["BUILD_DIR"]).resolve()
+SOURCE = Path(__file__).resolve().parents[2]
+SOFTHCA = BUILD / "bin/softhca"
+CASES = BUILD / "bin/check_cases"
+EXAMPLES = BUILD / "examples"
+
+
+class CommandTest(unittest.TestCase):
+    def setUp(self):
+        self.directory = Path(self.enterContext(tempfile.TemporaryDirectory())).resolve()
+        path = f"{SOFTHCA.parent}:{os.environ['PATH']}"
+        self.environment = {"PATH": path, "SOFTHCA_RUNTIME_DIR": str(self.directory / "runtime")}
+
+    def call(self, *command, status=0, **variables):
+        result = subprocess.run(
+            list(map(str, command)),
+            cwd=self.directory,
+            env=self.environment | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=120,
+        )
+        if status is not None:
+            self.assertEqual(result.returncode, status, f"{command}\n{result.stdout}{result.stderr}")
+        return result
+
+    def softhca(self, *arguments, **options):
+        return self.call(SOFTHCA, *arguments, **options)
+
+    def findings(self, name):
+        return [json.loads(line) for line in (self.directory / name).read_text().splitlines()]
