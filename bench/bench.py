@@ -28,13 +28,15 @@ def take_round(row: Row, setup: Setup) -> Round:
     if row.peer:
         figures["peer"] = row.peer.measure(setup)
     figures["never"] = row.measure(replace(setup, adopt="never"))
+    if row.peer and row.peer.has_tiers:
+        figures["peer never"] = row.peer.measure(replace(setup, adopt="never"))
     return figures
 
 
 def score(row: Row, rounds: list[Round], mode: str) -> float:
     """The median ratio, or the median figure if there is no peer, rounded as it is printed."""
     if row.peer:
-        return round(median(figures[mode] / figures["peer"] for figures in rounds), 2)
+        return round(median(figures[mode] / figures.get(f"peer {mode}", figures["peer"]) for figures in rounds), 2)
     # Adding zero turns -0.0 into 0.0.
     return round(median(figures[mode] for figures in rounds), 3) + 0
 

@@ -7,8 +7,8 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pair import Failure, run_pair, serving, started, wait_until
@@ -25,12 +25,13 @@ class Setup:
     # Scales the length of every run.
     effort: float
     adopt: str = "auto"
+    options: tuple[str, ...] = ()
 
     def count(self, full: int) -> int:
         return round(full * self.effort)
 
     def served(self, *command: str) -> list[str]:
-        return [str(self.bin / "softhca"), "run", "--adopt", self.adopt, "--", *command, "-d", "softhca0"]
+        return [str(self.bin / "softhca"), "run", "--adopt", self.adopt, *self.options, "--", *command, "-d", "softhca0"]
 
     def pinned(self, server: Sequence[str], client: Sequence[str]) -> tuple[list[str], list[str]]:
         return ["taskset", "-c", str(self.server_core), *server], ["taskset", "-c", str(self.client_core), *client]
@@ -55,6 +56,15 @@ def latency(program: str, size: int, setup: Setup) -> float:
 
 def bandwidth(program: str, size: int, setup: Setup) -> float:
     return perftest(setup, program, size, 200_000, "bandwidth") * MEBIBYTE / 1e9
+
+
+def message_rate(program: str, setup: Setup) -> float:
+    """Millions of 8-byte messages a second."""
+    return perftest(setup, program, 8, 5_000_000, "message_rate")
+
+
+def checked(measure: Callable[[Setup], float], setup: Setup) -> float:
+    return measure(replace(setup, options=("--check",)))
 
 
 def ucx_latency(line: str, setup: Setup) -> float:

@@ -5,7 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from measures import Setup, bandwidth, blocked_cpu, ceiling, connections, latency, post_rate, system_calls, ucx_latency
+from measures import (
+    Setup,
+    bandwidth,
+    blocked_cpu,
+    ceiling,
+    checked,
+    connections,
+    latency,
+    message_rate,
+    post_rate,
+    system_calls,
+    ucx_latency,
+)
 
 Measure = Callable[[Setup], float]
 
@@ -14,6 +26,8 @@ Measure = Callable[[Setup], float]
 class Peer:
     name: str
     measure: Measure
+    # It is softhca too, so it is measured on each tier.
+    has_tiers: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,10 @@ def doorbell_row(posts: str, list_length: int) -> Row:
     return Row(f"a shared doorbell, {posts}", "M/s", partial(post_rate, "shared", list_length), dedicated)
 
 
+def checker_row(name: str, unit: str, measure: Measure, goal: Goal) -> Row:
+    return Row(f"`--check`, {name}", unit, partial(checked, measure), Peer("no checker", measure, has_tiers=True), goal)
+
+
 ROWS = [
     latency_row("ib_write_lat", PUT_LAT, Goal(at_most=3)),
     latency_row("ib_write_lat", CACHE_LINE),
@@ -73,4 +91,7 @@ ROWS = [
     Row("1,000 connections made and closed", "s", connections, goal=Goal(at_most=5)),
     doorbell_row("single posts", 1),
     doorbell_row("lists of 16", 16),
+    checker_row("`ib_send_lat`, 8 B", "µs", partial(latency, "ib_send_lat", 8), Goal(at_most=2)),
+    checker_row("`ib_write_bw`, 8 B", "M/s", partial(message_rate, "ib_write_bw"), Goal(at_least=0.5)),
+    checker_row("`ib_write_bw`, 64 KiB", "GB/s", partial(bandwidth, "ib_write_bw", 65536), Goal(at_least=0.25)),
 ]

@@ -1,4 +1,4 @@
-# find_package(softhca) gives the imported executable softhca::softhca and the function softhca_add_test.
+# find_package(softhca) gives the executable softhca::softhca, the library softhca::testing, and softhca_add_test.
 # See share/doc/softhca/ci.md.
 
 if(CMAKE_VERSION VERSION_LESS 3.18)

@@ -19,8 +19,12 @@ RUNTIME = os.environ["SANITIZER_RUNTIME"]
 SANITIZED = ["env", f"LD_PRELOAD={RUNTIME}", "ASAN_OPTIONS=detect_leaks=0"] if RUNTIME else []
 
 
+RUN_OPTIONS = os.environ["RUN_OPTIONS"].split()
+COMPLAINT = "ERROR: softhca:" if RUN_OPTIONS else "softhca:"
+
+
 def launcher(*options):
-    return [*SANITIZED, SOFTHCA, "run", *options, "--"]
+    return [*SANITIZED, SOFTHCA, "run", *RUN_OPTIONS, *options, "--"]
 
 
 TIERS = {
@@ -58,7 +62,7 @@ class ClientTest(unittest.TestCase):
             # The programs exit with 0 even then.
             self.assertNotIn("invalid data", output)
             self.assertIn("200 iters in", output)
-            self.assertNotIn("softhca:", output)
+            self.assertNotIn(COMPLAINT, output)
 
     def check_perftest(self, line, tier=1):
         words = line.split()
@@ -67,7 +71,7 @@ class ClientTest(unittest.TestCase):
         server, client = run_pair(command, command)
         for output in server, client:
             self.assertRegex(output, rf"Device\s*: {DEVICE}\n")
-            self.assertNotIn("softhca:", output)
+            self.assertNotIn(COMPLAINT, output)
 
         sizes = [int(size) for size, _ in RESULT_ROW.findall(client)]
         if "-a" not in words:

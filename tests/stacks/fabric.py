@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pair import TIMEOUT_SECONDS, Failure, finish, listening, reserved_port, started, wait_until
 
 BIN = Path(os.environ["BUILD_DIR"]).resolve() / "bin"
-RUN_OPTIONS = shlex.split(os.environ.get("STACKS_RUN_OPTIONS", ""))
+RUN_OPTIONS = shlex.split(os.environ.get("RUN_OPTIONS", ""))
 # An installation whose programs and libraries take the place of the system's.
 PREFIX = os.environ.get("STACKS_PREFIX")
 
@@ -40,7 +40,7 @@ class Fabric:
     def __init__(self, directory, adapter):
         self.directory = directory
         self.device = None
-        self._launcher = ["softhca", "run", "--adapter", adapter, *RUN_OPTIONS, "--"]
+        self._launcher = ["softhca", "run", "--adapter", adapter]
         settings = {
             "PATH": f"{BIN}:{os.environ['PATH']}",
             "SOFTHCA_RUNTIME_DIR": directory / "run",
@@ -59,7 +59,7 @@ class Fabric:
 
     def _start(self, words):
         # Line buffering lets a test wait for what a server says, and keeps the last words of one that hangs.
-        return started([*self._env, "stdbuf", "-oL", *self._launcher, *words])
+        return started([*self._env, "stdbuf", "-oL", *self._launcher, *RUN_OPTIONS, "--", *words])
 
     def _output(self, words):
         return subprocess.check_output([*self._env, *words], text=True, timeout=TIMEOUT_SECONDS)

@@ -5,10 +5,10 @@ import unittest
 
 import page
 from claims import bytes_claimed
-from fabric import BYTES_PER_WORD, PREFIX, new_fabric
+from fabric import BYTES_PER_WORD, PREFIX, RUN_OPTIONS, new_fabric
 
 # These programs print some errors and still exit with 0.
-COMPLAINT = re.compile(r"softhca:|UCX +(WARN|ERROR)|verification failed|data mismatch")
+COMPLAINT = re.compile(("ERROR: " if RUN_OPTIONS else "") + r"softhca:|UCX +(WARN|ERROR)|verification failed|data mismatch")
 STACK_LIBRARY = re.compile(r"/lib(ibverbs|rdmacm|fabric|uc[mpst])[._]")
 
 tested_headings = set()
