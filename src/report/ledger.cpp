@@ -176,16 +176,22 @@ uint64_t Ledger::fingerprint(StackId stack) const {
 Stack Ledger::symbolize(std::string title, StackId stack) const {
   const Frames frames = layout_.stacks[stack % kStacks];
   const std::span used(frames.begin(), std::find(frames.begin(), frames.end(), 0));
-  std::map<std::string, std::vector<uint64_t>> addresses;
-  for (const uint64_t frame : used) addresses[std::string(module_path(frame))].push_back(address_in_file(frame));
-  std::map<std::string, std::vector<std::vector<Frame>>> found;
-  for (const auto& [module, some] : addresses) found[module] = look_up(module, some);
-
   Stack result{std::move(title), static_cast<uint32_t>(pid_), program()};
+  Ledger& keeper = own();
+  const std::lock_guard lock(keeper.symbolizing_);
   for (const uint64_t frame : used) {
-    std::vector<std::vector<Frame>>& rest = found[std::string(module_path(frame))];
-    result.frames.insert(result.frames.end(), rest.front().begin(), rest.front().end());
-    rest.erase(rest.begin());
+    const std::string module(module_path(frame));
+    auto& known = keeper.symbols_[module];
+    // Opening a module is what takes long, so all its addresses are looked up at once.
+    if (!known.contains(address_in_file(frame))) {
+      std::vector<uint64_t> addresses;
+      for (const uint64_t other : used) {
+        if (module_path(other) == module) addresses.push_back(address_in_file(other));
+      }
+      for (std::vector<Frame>& found : look_up(module, addresses)) known[found.front().offset] = found;
+    }
+    const std::vector<Frame>& inlined = known[address_in_file(frame)];
+    result.frames.insert(result.frames.end(), inlined.begin(), inlined.end());
     if (result.frames.back().function == "main") break;
   }
   return result;

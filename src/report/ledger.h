@@ -2,7 +2,9 @@
 // its regions and QPs. A newer entry may take an older one's place, which costs a report one stack.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 
 #include "os/file.h"
@@ -87,6 +89,8 @@ class Ledger {
   RegionHistory* regions_;
   os::SpinLock interning_;  // two threads must not take one place
   uint32_t stacks_used_ = 0;
+  std::mutex symbolizing_;  // the checker and the injector may both be at it
+  std::map<std::string, std::map<uint64_t, std::vector<Frame>>> symbols_;
 };
 
 }  // namespace softhca::report

@@ -7,7 +7,7 @@ add_test(NAME faults.kinds COMMAND softhca run --isolated --check -- $<TARGET_FI
 set_tests_properties(faults.kinds PROPERTIES LABELS threads)
 
 # The suite's checks of data. Those that count on when something happens do not apply.
-set(data_checks *Transfers.*:Atomics.*:*MemoryKinds*:Threads*Post*)
+set(data_checks *Transfers.*:Atomics.*:MemoryKinds.*:ThreadsPosting.*)
 add_test(NAME faults.awkward_conformance COMMAND softhca run --isolated --awkward --
   $<TARGET_FILE:conformance> --gtest_brief=1 --gtest_filter=${data_checks})
 
@@ -15,7 +15,7 @@ if(SOFTHCA_SANITIZE)
   return()
 endif()
 add_test(NAME faults.lossy_conformance COMMAND softhca run --isolated --fault drop,rate=0.01 --time-scale 0.001 --
-  $<TARGET_FILE:conformance> --gtest_brief=1 --gtest_filter=${data_checks}-*UC*:*UD*)
+  $<TARGET_FILE:conformance> --gtest_brief=1 --gtest_filter=${data_checks}-*/Uc*:*/Ud*)
 add_executable(planted planted.c)
 target_compile_options(planted PRIVATE -O0 -g)
 target_link_libraries(planted PRIVATE ${VERBS_LIBRARY})

@@ -62,7 +62,11 @@ TEST(Drop, RcRecoversAndEachAtomicTakesEffectOnce) {
   pair.peer.run([](Endpoint& end) { end.memory.word(0) = 0; });
   const Fault fault("drop,rate=0.2");
   for (uint64_t i = 0; i < 200; ++i) {
-    ASSERT_EQ(pair.local.qp.execute({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .sges = {pair.local.memory.sge(0, 8)}, .remote = pair.remote, .compare_add = 1}), IBV_WC_SUCCESS);
+    ASSERT_EQ(pair.local.qp.execute({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
+                                     .sges = {pair.local.memory.sge(0, 8)},
+                                     .remote = pair.remote,
+                                     .compare_add = 1}),
+              IBV_WC_SUCCESS);
     ASSERT_EQ(pair.local.memory.word(0), i);
   }
   EXPECT_GT(fault.firings(), 10);
@@ -82,10 +86,11 @@ TEST(Drop, UcAndUdLoseTheMessage) {
       for (int i = 0; i < 4; ++i) end.receive({end.memory.sge(0, 8)});
     });
     const Fault fault("drop,every=2");
-    for (uint32_t i = 1; i <= 4; ++i) EXPECT_EQ(pair.local.qp.execute({.opcode = IBV_WR_SEND_WITH_IMM, .immediate = i}), IBV_WC_SUCCESS);
+    for (uint32_t i = 1; i <= 4; ++i)
+      EXPECT_EQ(pair.local.qp.execute({.opcode = IBV_WR_SEND_WITH_IMM, .immediate = i}), IBV_WC_SUCCESS);
     pair.peer.run([](Endpoint& end) {
-      EXPECT_EQ(next_completion(end.recv_cq.get()).imm_data, 1U);
-      EXPECT_EQ(next_completion(end.recv_cq.get()).imm_data, 3U);
+      EXPECT_EQ(next_completion(end.recv_cq.get()).imm_data, htobe32(1));
+      EXPECT_EQ(next_completion(end.recv_cq.get()).imm_data, htobe32(3));
       EXPECT_TRUE(stays_empty(end.recv_cq.get()));
     });
   }
