@@ -68,7 +68,9 @@ static inline void connect_to_itself(struct ibv_qp* qp) {
                              .dest_qp_num = qp->qp_num,
                              .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
                              .ah_attr = {.dlid = port.lid, .port_num = kPort},
-                             .max_rd_atomic = 1, .max_dest_rd_atomic = 1, .min_rnr_timer = 12,
+                             .max_rd_atomic = 1,
+                             .max_dest_rd_atomic = 1,
+                             .min_rnr_timer = 12,
                              .port_num = kPort,
                              .timeout = 14,
                              .retry_cnt = 7,
@@ -90,12 +92,14 @@ static inline void connect_to_itself(struct ibv_qp* qp) {
         "to RTS");
 }
 
-static inline struct Loop open_loop_on(struct ibv_comp_channel* channel, struct ibv_pd* pd, int cq_entries, uint32_t sends, uint32_t receives) {
+static inline struct Loop open_loop_on(struct ibv_comp_channel* channel, struct ibv_pd* pd, int cq_entries,
+                                       uint32_t sends, uint32_t receives) {
   struct Loop loop;
   void* page = aligned_alloc(kPageBytes, kPageBytes);
   check_created(page, "aligned_alloc");
   memset(page, 0, kPageBytes);
-  loop.page = ibv_reg_mr(pd, page, kPageBytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
+  loop.page =
+      ibv_reg_mr(pd, page, kPageBytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
   check_created(loop.page, "ibv_reg_mr");
   loop.cq = ibv_create_cq(pd->context, cq_entries, NULL, channel, 0);
   check_created(loop.cq, "ibv_create_cq");

@@ -13,9 +13,16 @@ int main(int argc, char** argv) {
   *original = 42;
 
   struct ibv_sge staging = message_source(&loop);
-  struct ibv_send_wr forward = {.sg_list = &staging, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE,
-                                .send_flags = IBV_SEND_SIGNALED | (fixed ? IBV_SEND_FENCE : 0), .wr.rdma = {(uintptr_t)copy, loop.page->rkey}};
-  struct ibv_send_wr fetch = {.next = &forward, .sg_list = &staging, .num_sge = 1, .opcode = IBV_WR_RDMA_READ, .wr.rdma = {(uintptr_t)original, loop.page->rkey}};
+  struct ibv_send_wr forward = {.sg_list = &staging,
+                                .num_sge = 1,
+                                .opcode = IBV_WR_RDMA_WRITE,
+                                .send_flags = IBV_SEND_SIGNALED | (fixed ? IBV_SEND_FENCE : 0),
+                                .wr.rdma = {(uintptr_t)copy, loop.page->rkey}};
+  struct ibv_send_wr fetch = {.next = &forward,
+                              .sg_list = &staging,
+                              .num_sge = 1,
+                              .opcode = IBV_WR_RDMA_READ,
+                              .wr.rdma = {(uintptr_t)original, loop.page->rkey}};
   struct ibv_send_wr* refused = NULL;
   check(ibv_post_send(loop.qp, &fetch, &refused), "ibv_post_send");
   await_completion(&loop);

@@ -43,7 +43,8 @@ static bool deliver(struct Connection* connection, uint64_t number) {
     take_events(connection, 1);
     if (connection->adapter_has_failed) return false;
   }
-  if (completion.status != IBV_WC_SUCCESS) printf("message %d: %s\n", (int)number, ibv_wc_status_str(completion.status));
+  if (completion.status != IBV_WC_SUCCESS)
+    printf("message %d: %s\n", (int)number, ibv_wc_status_str(completion.status));
   return completion.status == IBV_WC_SUCCESS;
 }
 

@@ -37,4 +37,6 @@ bool sender_is_done(struct Sender* sender) {
 }
 
 int sender_reconnections(const struct Sender* sender) { return sender->reconnections; }
-struct ibv_qp* sender_qp(const struct Sender* sender) { return sender->loop.qp; }
+struct ibv_qp* sender_qp(const struct Sender* sender) {
+  return sender->loop.qp;
+}

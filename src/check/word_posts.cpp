@@ -101,9 +101,8 @@ Wording word_bad_post(device::Object& holder, const device::BadPost& post) {
   const auto fault = static_cast<PostFault>(std::countr_zero(post.faults));
   Wording wording;
   if (post.faults == 0) {
-    wording =
-        refused_post(fault, fmt::format("it is in ERR, where {} takes no posts", holder.owner().device().name),
-                     "Stop posting after the first failed completion. Other adapters flush such a post.");
+    wording = refused_post(fault, fmt::format("it is in ERR, where {} takes no posts", holder.owner().device().name),
+                           "Stop posting after the first failed completion. Other adapters flush such a post.");
   } else if (fault == PostFault::kState && qp != nullptr) {
     const bool is_send = post.send != nullptr;
     wording = {

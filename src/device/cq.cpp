@@ -259,7 +259,8 @@ void CompletionQueue::attend() {
 void CompletionQueue::show_overrun() {
   if (!observed()) return;
   const uint32_t overruns = record_->overruns;
-  if (overruns != overruns_shown_ && overruns_shown_.exchange(overruns) != overruns) notify(&Observer::on_overrun, *this);
+  if (overruns != overruns_shown_ && overruns_shown_.exchange(overruns) != overruns)
+    notify(&Observer::on_overrun, *this);
 }
 
 void CompletionQueue::report_overruns() {

@@ -48,7 +48,11 @@ TEST(Fail, EachVerbFailsInItsOwnConventionAndChangesNothing) {
       {"ibv_alloc_dm", [&] { return refusal(ibv_alloc_dm(context, &dm)); }},
       {"ibv_open_xrcd", [&] { return refusal(ibv_open_xrcd(context, &xrcd)); }},
       {"ibv_reg_mr", [&] { return refusal(ibv_reg_mr(pd, &gid, sizeof gid, 0)); }},
-      {"ibv_rereg_mr", [&] { return errno_if(ibv_rereg_mr(end.memory.mr(), IBV_REREG_MR_CHANGE_ACCESS, pd, nullptr, 0, 0) == IBV_REREG_MR_ERR_CMD); }},
+      {"ibv_rereg_mr",
+       [&] {
+         return errno_if(ibv_rereg_mr(end.memory.mr(), IBV_REREG_MR_CHANGE_ACCESS, pd, nullptr, 0, 0) ==
+                         IBV_REREG_MR_ERR_CMD);
+       }},
       {"ibv_dereg_mr", [&] { return ibv_dereg_mr(end.memory.mr()); }},
       {"ibv_create_ah", [&] { return refusal(ibv_create_ah(pd, &path)); }},
       {"ibv_create_comp_channel", [&] { return refusal(ibv_create_comp_channel(context)); }},
@@ -87,7 +91,8 @@ std::string refused_by(const std::string& selectors, bool on_other_qp = false) {
   end.qp.connect(end.qp.address());
   const Fault fault("fail,call=ibv_post_send" + selectors, on_other_qp ? end.add_qp().get() : nullptr);
   std::string marks;
-  for (uint64_t id = 1; id <= 10; ++id) marks += end.qp.try_post({.opcode = IBV_WR_RDMA_WRITE, .id = id}) == ENOMEM ? 'x' : '.';
+  for (uint64_t id = 1; id <= 10; ++id)
+    marks += end.qp.try_post({.opcode = IBV_WR_RDMA_WRITE, .id = id}) == ENOMEM ? 'x' : '.';
   return marks;
 }
 
@@ -98,7 +103,8 @@ TEST(Selectors, ChooseTheOccasions) {
   EXPECT_EQ(refused_by(",nth=2,every=4"), ".x...x...x");
   EXPECT_EQ(refused_by(",wr_id=0xa"), ".........x");
   EXPECT_EQ(refused_by(",opcode=write,port=1,device=softhca0,node=default,rate=1,nth=1"), "x.........");
-  for (const char* selector : {",opcode=send", ",port=2", ",device=mlx5_0", ",node=b", ",rate=0", ",after=1h", ",for=0s", ",qp=0x7777"}) {
+  for (const char* selector :
+       {",opcode=send", ",port=2", ",device=mlx5_0", ",node=b", ",rate=0", ",after=1h", ",for=0s", ",qp=0x7777"}) {
     EXPECT_EQ(refused_by(selector), "..........") << selector;
   }
   EXPECT_EQ(refused_by("", true), "..........");

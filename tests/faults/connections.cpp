@@ -10,7 +10,8 @@ struct Caller {
   void arm(bool in_server, std::string_view rule) {
     std::array<char, 64> text{};
     rule.copy(text.data(), text.size() - 1);
-    in_server ? peer.run([text] { EXPECT_GT(softhca_arm(text.data(), nullptr), 0); }) : void(fault.emplace(text.data()));
+    in_server ? peer.run([text] { EXPECT_GT(softhca_arm(text.data(), nullptr), 0); })
+              : void(fault.emplace(text.data()));
   }
 
   void connect(CmId& id) {
@@ -105,7 +106,8 @@ TEST(Fail, ConnectionManagerCallsReturnMinusOneAndCanBeRepeated) {
   fails_once("rdma_listen", [&] { return rdma_listen(listener.get(), 1); });
   address = socket_address(own_address(), listener.port());
   fails_once("rdma_resolve_addr", [&] { return rdma_resolve_addr(client.get(), nullptr, as_sockaddr(address), 1000); });
-  fails_once("rdma_get_cm_event", [&] { return rdma_get_cm_event(events.get(), &event) == 0 ? rdma_ack_cm_event(event) : -1; });
+  fails_once("rdma_get_cm_event",
+             [&] { return rdma_get_cm_event(events.get(), &event) == 0 ? rdma_ack_cm_event(event) : -1; });
   fails_once("rdma_resolve_route", [&] { return rdma_resolve_route(client.get(), 1000); });
   events.expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
   client.create_qp();

@@ -51,7 +51,9 @@ TEST(SrqError, EndsTheQpThatNeedsAReceive) {
   const Fault fault("srq-error");
   EXPECT_TRUE(raises(context, IBV_EVENT_SRQ_ERR, pair.local.srq.get()));
   EXPECT_EQ(pair.local.qp.try_receive({pair.local.memory.sge(0, 8)}), EIO);
-  pair.peer.run([](Endpoint& end) { EXPECT_EQ(end.qp.execute({IBV_WR_SEND, {end.memory.put({0, 8, 1})}}), IBV_WC_REM_OP_ERR); });
+  pair.peer.run([](Endpoint& end) {
+    EXPECT_EQ(end.qp.execute({IBV_WR_SEND, {end.memory.put({0, 8, 1})}}), IBV_WC_REM_OP_ERR);
+  });
   const std::set<ibv_event_type> events{next_async_event(context).event_type, next_async_event(context).event_type};
   EXPECT_EQ(events, (std::set{IBV_EVENT_QP_FATAL, IBV_EVENT_QP_LAST_WQE_REACHED}));
   EXPECT_TRUE(pair.local.memory.untouched());

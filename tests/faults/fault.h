@@ -36,7 +36,9 @@ inline void expect_nothing_at(Peer& peer) {
 }
 
 inline ibv_wc_status write_from(Peer& peer, const Region& target) {
-  return peer.run([remote = target.remote()](Endpoint& end) { return end.qp.execute({IBV_WR_RDMA_WRITE, {end.memory.sge(0, 8)}, remote}); });
+  return peer.run([remote = target.remote()](Endpoint& end) {
+    return end.qp.execute({IBV_WR_RDMA_WRITE, {end.memory.sge(0, 8)}, remote});
+  });
 }
 
 }  // namespace softhca::test

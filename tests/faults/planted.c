@@ -8,8 +8,8 @@ static int use(struct ibv_pd* pd) {
   for (int i = 0; i < 100; ++i) {
     if (ibv_query_device(pd->context, &device) != 0) return 1;
   }
-  struct ibv_mr* mr = ibv_reg_mr(pd, buffer, sizeof buffer, 0);  // crash
-  const int is_unkeyed = mr->lkey == 0;                          // NOLINT(clang-analyzer-core.NullDereference)
+  struct ibv_mr* mr = ibv_reg_mr(pd, buffer, sizeof buffer, 0);      // crash
+  const int is_unkeyed = mr->lkey == 0;                              // NOLINT(clang-analyzer-core.NullDereference)
   struct ibv_cq* cq = ibv_create_cq(pd->context, 1, NULL, NULL, 0);  // leak
   if (cq == NULL) return 1;
   struct ibv_port_attr port;

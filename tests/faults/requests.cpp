@@ -5,7 +5,8 @@ namespace softhca::test {
 namespace {
 
 TEST(WcError, ALocalOneFlushesTheRestAndThePeerSeesNothing) {
-  for (const ibv_wc_status status : {IBV_WC_RETRY_EXC_ERR, IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_GENERAL_ERR}) {
+  for (const ibv_wc_status status :
+       {IBV_WC_RETRY_EXC_ERR, IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_GENERAL_ERR}) {
     Pair pair({}, kImpatient);
     const Fault fault("wc-error,wr_id=2,status=" + std::to_string(status));
     pair.local.receive({pair.local.memory.sge(100, 8)}, 9);
@@ -22,7 +23,9 @@ TEST(WcError, ALocalOneFlushesTheRestAndThePeerSeesNothing) {
 }
 
 TEST(WcError, ARemoteOneEndsThePeersQpWithItsEvent) {
-  for (const auto& row : {std::pair{IBV_WC_REM_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR}, {IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR}, {IBV_WC_REM_OP_ERR, IBV_EVENT_QP_FATAL}}) {
+  for (const auto& row : {std::pair{IBV_WC_REM_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR},
+                          {IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR},
+                          {IBV_WC_REM_OP_ERR, IBV_EVENT_QP_FATAL}}) {
     Pair pair;
     pair.peer.run([](Endpoint& end) { end.receive({end.memory.sge(0, 8)}, 9); });
     const Fault fault("wc-error,status=" + std::to_string(row.first), pair.local.qp.get());
