@@ -141,8 +141,9 @@ struct Note {
 
 // Lets the checker keep a destroyed object's memory, which verbs.h reads before it calls us.
 struct Quarantinable {
-  static void* operator new(size_t size) { return ::operator new(size); }
-  static void operator delete(void* memory) {
+  // Neither is inlined, since GCC takes one that is and one that is not for a mismatch.
+  [[gnu::noinline]] static void* operator new(size_t size) { return ::operator new(size); }
+  [[gnu::noinline]] static void operator delete(void* memory) {
     notify(&Observer::on_freeing, memory);
     ::operator delete(memory);
   }

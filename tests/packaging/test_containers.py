@@ -32,13 +32,14 @@ class Containers(InstallationTest):
     def test_from_the_deb_as_uid_0(self):
         deb = self.pack("DEB", "softhca_*.deb")
         for entry in self.call("dpkg-deb", "--contents", deb).splitlines():
-            self.assertRegex(entry, r"^([-d]rwxr-xr-x|-rw-r--r--) root/root .* \./usr/")
+            self.assertRegex(entry, r"^([-d]rwxr-xr-x|-rw-r--r--|lrwxrwxrwx) root/root .* \./usr/")
         depends = self.call("dpkg-deb", "--field", deb, "Depends")
         self.assertRegex(depends, r"libc6 \(>= 2\.\d+\)")
-        self.assertEqual(set(re.findall(r"\blib\w+", depends)), {"libc6", "libibverbs1"})
+        libraries = {"libc6", "libdw1", "libibverbs1", "libxxhash0"}
+        self.assertEqual(set(re.findall(r"\blib[\w.]+", depends)), libraries)
 
         # dpkg checks the dependencies against what this machine has.
-        self.write("root/var/lib/dpkg/status", self.call("dpkg-query", "--status", "libc6", "libibverbs1"))
+        self.write("root/var/lib/dpkg/status", self.call("dpkg-query", "--status", *libraries))
         # CPack's maintainer scripts call ldconfig, which must leave this machine's cache alone.
         stubs = self.write("stubs/ldconfig", "#!/bin/sh\n", 0o755).parent
         dpkg = ["unshare", "--map-root-user", "env", f"PATH={stubs}:/usr/sbin:/usr/bin", "dpkg"]

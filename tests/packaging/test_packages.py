@@ -24,7 +24,8 @@ class Packages(InstallationTest):
         with tarfile.open(tarball) as archive:
             for member in archive:
                 self.assertEqual(member.name.split("/")[0] + ".tar.gz", tarball.name)
-                self.assertIn(member.mode & 0o7777, (0o644, 0o755), member.name)
+                if not member.issym():
+                    self.assertIn(member.mode & 0o7777, (0o644, 0o755), member.name)
         prefix = self.directory / "some where"
         prefix.mkdir()
         self.call("tar", "-xf", tarball, "-C", prefix, "--strip-components=1")
@@ -38,17 +39,19 @@ class Packages(InstallationTest):
 
     def test_the_page_lists_what_is_installed(self):
         prefix = self.install()
-        listed = re.findall(r"\| `((?:bin|lib|share)/[^`]+)` \|", PAGE)
+        listed = re.findall(r"[|,] `((?:bin|include|lib|share)/[^`]+)`(?=,| \|)", PAGE)
         for entry in listed:
             self.assertTrue((prefix / entry).exists(), entry)
         for path in filter(os.path.isfile, prefix.rglob("*")):
             self.assertTrue(any(path.is_relative_to(prefix / entry) for entry in listed), path)
 
     def test_the_binaries_need_no_cxx_runtime(self):
-        headers = self.call("objdump", "-p", *self.binaries(self.install()))
-        needed = set(re.findall(r"NEEDED +(lib[^.]+)", headers))
-        self.assertEqual(needed - {"libm", "libsofthca", "libibverbs"}, {"libc"})
-        self.assertNotRegex(headers, "R(UN)?PATH +/")
+        on_demand = {"libsofthca-helper.so": {"libdw", "libxxhash"}}
+        for path in self.binaries(self.install()):
+            headers = self.call("objdump", "-p", path)
+            needed = set(re.findall(r"NEEDED +(lib[^.]+)", headers)) - {"libc", "libm", "libsofthca", "libibverbs"}
+            self.assertEqual(needed, on_demand.get(path.name, set()), path)
+            self.assertNotRegex(headers, "R(UN)?PATH +/")
 
     def test_the_page_states_the_oldest_glibc(self):
         builder, stated = re.search(r"which has glibc ([\d.]+), run on \*\*glibc ([\d.]+) or later", PAGE).groups()

@@ -37,8 +37,8 @@ class Compiling(unittest.TestCase):
         directory = Path(self.enterContext(tempfile.TemporaryDirectory()))
         for source in SOURCES.iterdir():
             (directory / source.name).symlink_to(source)
-        sources = list(directory.glob("*.c"))
-        self.assertEqual(len(sources), 5)
+        sources = [source for source in directory.glob("*.c") if "int main(" in source.read_text()]
+        self.assertGreaterEqual(len(sources), 9)
         for source in sources:
             (line,) = (line for line in source.read_text().splitlines() if line.startswith("//   cc "))
             subprocess.run(line.split()[1:], cwd=directory, check=True)
