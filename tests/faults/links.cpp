@@ -59,7 +59,8 @@ TEST(Partition, CutsANodeOffFromTheOthersWithNoEvent) {
 
 TEST(Drop, RcRecoversAndEachAtomicTakesEffectOnce) {
   Pair pair({}, {.timeout = 5});
-  pair.peer.run([](Endpoint& end) { end.memory.word(0) = 0; });
+  // Atomic, since ThreadSanitizer cannot see an order that passes through another process.
+  pair.peer.run([](Endpoint& end) { std::atomic_ref(end.memory.word(0)) = 0; });
   const Fault fault("drop,rate=0.2");
   for (uint64_t i = 0; i < 200; ++i) {
     ASSERT_EQ(pair.local.qp.execute({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
