@@ -17,6 +17,7 @@ add_library(softhca_adapter STATIC
   draft.cpp
   identity.cpp
   keys.cpp
+  netdev.cpp
   registration.cpp
   selection.cpp
   settings.cpp

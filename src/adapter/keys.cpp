@@ -152,6 +152,7 @@ constexpr auto kPorts = std::to_array<Key>({
     {"gid_rule", FIELD(ports.gid_rule), one_of(kGidRules), "What fills the GID table"},
     {"alias_guids", FIELD(ports.alias_guids), count(0, kMaxPopulatedGids - 1), "port-guids: GIDs after the first"},
     {"requires_grh", FIELD(ports.requires_grh), kFlag, "An address without is_global gives EINVAL"},
+    {"ethernet_mode", FIELD(ports.ethernet_mode), kFlag, "InfiniBand ports become Ethernet ones with --netdev"},
 });
 
 constexpr auto kFeatures = std::to_array<Key>({

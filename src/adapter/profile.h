@@ -92,8 +92,9 @@ struct Ports {
   uint32_t pkey_tbl_len = 0;
   uint32_t gid_tbl_len = 0;
   GidRule gid_rule{};
-  uint32_t alias_guids = 0;   // kPortGuids: entries populated after the first
-  bool requires_grh = false;  // an address handle or path without is_global gives EINVAL
+  uint32_t alias_guids = 0;    // kPortGuids: entries populated after the first
+  bool requires_grh = false;   // an address handle or path without is_global gives EINVAL
+  bool ethernet_mode = false;  // InfiniBand ports can speak RoCEv2 instead
 };
 
 struct Features {

@@ -94,6 +94,9 @@ Description word_mismatch(const Refusal& refusal, const Ledger* responder, const
       return {fmt::format("The MTU is {} at this end, and {} at {}.", device::mtu_bytes(sent.mtu),
                           device::mtu_bytes(refusal.mtu), peer),
               "Use the smaller of the two ports' active_mtu at both ends."};
+    case Cause::kBadSequence:
+      return {"Its packets do not make up a message: one is out of place, or their lengths do not add up.",
+              "Look at a capture, which --pcap writes. Two senders may be connected to one QP."};
     case Cause::kNoReadDepth:
       return {fmt::format("The read depth of {} is 0, so it serves no READ and no atomic.", peer),
               "Set its max_dest_rd_atomic, or with librdmacm its responder_resources, to at least this end's "
@@ -183,6 +186,7 @@ Description word_refusal(const Refusal& refusal, const Ledger* responder) {
     return {"Its own buffer is registered, but no longer mapped.",
             "Deregister memory before freeing or unmapping it, and only once its requests have completed."};
   }
+  if (refusal.is_hearsay) return word_hearsay(refusal);
   if (refusal.process == 0 && refusal.cause > Cause::kAboveLinkMtu) {
     description = {"The peer's own thread turned it down.", "Run the peer with --check too; it has the details."};
   } else if (id == "connection-mismatch") {

@@ -30,6 +30,9 @@ std::string_view finding_for(const device::Refusal& refusal);
 // The message is a whole sentence, as the requester would say it.
 Description word_refusal(const device::Refusal& refusal, const Ledger* responder);
 
+// word_hearsay.cpp. The same for a responder on another host.
+Description word_hearsay(const device::Refusal& refusal);
+
 // word_posts.cpp
 struct Wording {
   std::string_view id;

@@ -37,6 +37,6 @@ set_source_files_properties(main.cpp PROPERTIES
   # Parsing takes microseconds at any level, and optimising CLI11 takes most of a minute.
   COMPILE_OPTIONS -O0)
 set_source_files_properties(library.cpp PROPERTIES COMPILE_DEFINITIONS SOFTHCA_LIBRARY_DIR="${SOFTHCA_LIBRARY_DIR}")
-target_link_libraries(softhca PRIVATE softhca_fabric softhca_fault_rules CLI11::CLI11 fmt::fmt-header-only)
+target_link_libraries(softhca PRIVATE softhca_roce softhca_fault_rules CLI11::CLI11 fmt::fmt-header-only)
 target_link_libraries(softhca PRIVATE softhca_adapter_tools nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_link_options(softhca PRIVATE LINKER:--gc-sections)

@@ -84,6 +84,12 @@ void add_settings(CLI::App& command, Settings& settings) {
                   "An IP address for the node, which need not exist on this machine; repeat it for several")
       ->type_name("IP")
       ->allow_extra_args(false);
+  command.add_option("--netdev", settings.netdev, "Reach other hosts by RoCEv2 through this network interface")
+      ->type_name("NAME")
+      ->excludes("--address");
+  command
+      .add_option("--pcap", settings.testing.pcap, "With --netdev: write the packets to a file that Wireshark opens")
+      ->type_name("FILE");
   command.add_option("--adopt", settings.adopt, "When registered pages may be remapped for direct access by peers")
       ->type_name("auto|always|never");
   add_adapter_options(command, settings.adapters);
@@ -112,6 +118,7 @@ Examples:
   softhca run --node a -- ib_send_lat
   softhca run --node b -- ib_send_lat localhost
   softhca run --node a --address 10.0.0.1 -- rping -s -a 10.0.0.1
+  softhca run --netdev eth0 -- ib_write_bw otherhost
   softhca run --isolated -- ./test_client_and_server
   softhca run --adapter mlx5 --count 8 --memlock 64M -- ./trainer
   softhca run --check --report findings.jsonl -- ./my_test

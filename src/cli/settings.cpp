@@ -11,6 +11,7 @@
 #include "adapter/text.h"
 #include "cli/library.h"
 #include "fabric/local/directory.h"
+#include "fabric/roce/netdev.h"
 #include "os/error.h"
 
 namespace softhca::cli {
@@ -50,6 +51,20 @@ std::string addresses_variable(const Settings& settings, const Variable& node, c
   return value;
 }
 
+// What the library would refuse is refused now, before the program starts.
+void check_wire(const Settings& settings, const Variable& netdev, const Variable& adapters, const Variable& addresses) {
+  if (netdev.value.empty() && !settings.netdev) {
+    if (settings.testing.pcap) throw std::runtime_error("--pcap needs --netdev: shared memory carries no packets");
+    return;
+  }
+  if (!addresses.value.empty())
+    throw std::runtime_error("with --netdev the node has the interface's addresses, so it cannot be given " +
+                             addresses.value);
+  const adapter::Netdev found = fabric::roce::find_netdev(netdev.value);
+  for (const adapter::ResolvedAdapter& each : adapter::decode_adapters(adapters.value)) adapter::put_on(found, each);
+  fabric::roce::check_port_is_free(found);
+}
+
 }  // namespace
 
 std::string inherited(const char* name, const char* otherwise) {
@@ -77,6 +92,8 @@ std::vector<Variable> variables_for(const Settings& settings) {
   const Variable adapters{"SOFTHCA_ADAPTERS", adapters_variable(settings.adapters)};
   const Variable memlock{"SOFTHCA_MEMLOCK", memlock_variable(settings.adapters)};
   const Variable addresses{"SOFTHCA_ADDRESS", addresses_variable(settings, node, adapters)};
+  const Variable netdev = choose("SOFTHCA_NETDEV", settings.netdev, "");
+  check_wire(settings, netdev, adapters, addresses);
   fabric::check_name("node", node.value);
   // Checks the name and the directories, so that it is not left to a program to explain why it has no device.
   const fabric::Directory directory(fabric.value);
@@ -90,6 +107,7 @@ std::vector<Variable> variables_for(const Settings& settings) {
       {"LD_PRELOAD", with_library(preload, library)}, {"ASAN_OPTIONS", asan_options()}, fabric, node, adopt,
   };
   if (!adapters.value.empty()) variables.push_back(adapters);
+  if (!netdev.value.empty()) variables.push_back(netdev);
   if (!memlock.value.empty()) variables.push_back(memlock);
   if (!addresses.value.empty() || !inherited("SOFTHCA_ADDRESS").empty()) variables.push_back(addresses);
   for (Variable& variable : testing_variables(settings.testing)) variables.push_back(std::move(variable));

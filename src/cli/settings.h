@@ -15,6 +15,7 @@ struct Settings {
   bool isolated = false;
   std::optional<std::string> node;
   std::vector<std::string> addresses;
+  std::optional<std::string> netdev;
   std::optional<std::string> adopt;
   AdapterOptions adapters;
   TestingOptions testing;

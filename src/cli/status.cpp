@@ -73,6 +73,7 @@ void print_adapter(const fabric::AdapterFacts& adapter) {
 
 std::string peer_text(const fabric::QpFacts& qp) {
   if (!qp.dest_qp) return "-";
+  if (!qp.dest_address.empty()) return fmt::format("{:#x} at {}", *qp.dest_qp, qp.dest_address);
   return fmt::format("{:#x} {}", *qp.dest_qp, qp.dest_pid != 0 ? fmt::format("in {}", qp.dest_pid) : "(not found)");
 }
 
@@ -123,6 +124,12 @@ void print_listeners(const Census& census) {
   print_columns(rows);
 }
 
+void print_wire(const fabric::WireFacts& wire) {
+  std::vector<std::string> counts;
+  for (const auto& [name, packets] : wire.packets) counts.push_back(fmt::format("{} {}", packets, name));
+  fmt::print("  Packets on {}: {}\n", wire.netdev, fmt::join(counts, ", "));
+}
+
 void print_census(const std::string& name, const Census& census) {
   const size_t count = census.processes.size();
   fmt::print("Fabric {}: {} {}\n", name, count, count == 1 ? "process" : "processes");
@@ -136,6 +143,7 @@ void print_census(const std::string& name, const Census& census) {
         process.pid != 0 ? fmt::format("{} {:?}", process.pid, command.name) : "in another PID namespace";
     fmt::print("\nProcess {} on {}{}\n", who, fmt::join(devices, ", "), command.stopped ? ", stopped" : "");
     if (!process.readable) fmt::print("  Its queues cannot be read from here: /proc does not show its descriptors.\n");
+    if (process.wire) print_wire(*process.wire);
     print_queues(census, process);
   }
 }
@@ -161,6 +169,7 @@ void set_qp(Json& json, const std::string& path, const Census& census, const fab
   json.set(path + "/state", name_of(qp.state));
   if (qp.dest_qp) json.set(path + "/peer/qp_num", uint64_t{*qp.dest_qp});
   if (qp.dest_pid != 0) json.set(path + "/peer/pid", static_cast<uint64_t>(qp.dest_pid));
+  if (!qp.dest_address.empty()) json.set(path + "/peer/address", qp.dest_address);
   json.set(path + "/send_cq", uint64_t{qp.send_cq});
   json.set(path + "/recv_cq", uint64_t{qp.recv_cq});
   set_depths(json, path + "/send_queue", qp.sends);
@@ -181,6 +190,10 @@ void set_process(Json& json, const std::string& path, const Census& census, cons
   json.set(path + "/command", command.name);
   json.set(path + "/stopped", command.stopped);
   json.set(path + "/readable", process.readable);
+  if (process.wire) {
+    json.set(path + "/wire/netdev", process.wire->netdev);
+    for (const auto& [name, packets] : process.wire->packets) json.set(path + "/wire/packets/" + name, packets);
+  }
   set_each(json, path + "/devices", process.adapters,
            [&](const std::string& at, uint32_t slot) { json.set(at, device_name(census, slot)); });
   set_each(json, path + "/qps", process.qps,

@@ -79,6 +79,7 @@ std::vector<Variable> testing_variables(const TestingOptions& options) {
        checked_option("--time-scale", "SOFTHCA_TIME_SCALE", options.time_scale, fault::parse_time_scale)},
       {"SOFTHCA_TRACE", absolute_path("--trace", options.trace)},
       {"SOFTHCA_TRACE_LIMIT", checked_option("--trace-limit", "SOFTHCA_TRACE_LIMIT", options.trace_limit, parse_limit)},
+      {"SOFTHCA_PCAP", absolute_path("--pcap", options.pcap)},
       {"SOFTHCA_SEED", seed_for(options, rules)},
   };
   std::erase_if(variables, [](const Variable& variable) { return variable.value.empty(); });
@@ -86,7 +87,9 @@ std::vector<Variable> testing_variables(const TestingOptions& options) {
 }
 
 Outputs::Outputs(const TestingOptions& options)
-    : report_(open_output(options.report, "")), trace_(open_output(options.trace, trace::kOpening)) {}
+    : report_(open_output(options.report, "")),
+      trace_(open_output(options.trace, trace::kOpening)),
+      pcap_(open_output(options.pcap, "")) {}
 
 void Outputs::finish() {
   // A failed attempt gives up the shared lock, so of two that end together one succeeds.

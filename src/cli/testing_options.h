@@ -22,6 +22,7 @@ struct TestingOptions {
   bool awkward = false;
   std::optional<std::string> seed;
   std::optional<std::string> time_scale;
+  std::optional<std::string> pcap;
   std::optional<std::string> trace;
   std::optional<std::string> trace_limit;
 };
@@ -39,6 +40,7 @@ class Outputs {
  private:
   os::Fd report_;
   os::Fd trace_;
+  os::Fd pcap_;
 };
 
 }  // namespace softhca::cli

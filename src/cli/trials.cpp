@@ -193,7 +193,7 @@ Obstacle try_progress_thread(const std::string& directory) {
     uint64_t word = kOld;
     try {
       std::thread([&] {
-        socket.wait(os::Clock::now() + std::chrono::seconds(1), -1);
+        socket.wait(os::Clock::now() + std::chrono::seconds(1), {-1, -1, -1});
         word = staged;
       }).join();
     } catch (const std::system_error& error) {

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "cm/manager.h"
+#include "fabric/roce/netdev.h"
 
 namespace softhca::cm {
 namespace {
@@ -75,7 +76,15 @@ void Manager::listen(Id& id, uint32_t backlog) {
   constexpr uint32_t kLongestBacklog = 1024;
   if (id.state == State::kIdle) bind(id, wildcard(AF_INET));
   os::require(id.state == State::kBound, EINVAL);
-  ports_.listen(*id.claim);
+  const adapter::IpAddress& ip = id.source.ip;
+  const bool is_on_wire = exchanges_ && (ip.is_wildcard() || exchanges_->netdev().has(ip));
+  if (is_on_wire) exchanges_->management().advertise(id.serial, id.claim->terms);
+  try {
+    ports_.listen(*id.claim);
+  } catch (const std::system_error&) {
+    if (is_on_wire) exchanges_->management().withdraw(id.serial);
+    throw;
+  }
   id.room = backlog == 0 || backlog > kLongestBacklog ? kLongestBacklog : backlog;
   enter(id, State::kListening);
 }
@@ -92,7 +101,12 @@ void Manager::resolve_address(Id& id, const SocketAddress& source, SocketAddress
 // A node answers for its address only while one of its processes uses librdmacm, so it is given time to start.
 void Manager::continue_resolving(Id& id) {
   const adapter::IpAddress& ip = id.destination.ip;
-  const std::optional<Destination> place = ip.is_multicast() ? Destination{} : interfaces_.locate(ip);
+  std::optional<Destination> place = ip.is_multicast() ? Destination{} : interfaces_.locate(ip);
+  std::optional<adapter::IpAddress> source;
+  if (!place && exchanges_ && (source = fabric::roce::source_for(exchanges_->netdev(), ip))) {
+    place = {.terminus = Terminus{std::bit_cast<device::Gid>(ip), 0, device::Framing::kRoceV2, IBV_MTU_4096},
+             .is_remote = true};
+  }
   if (!place && os::Clock::now() < id.gives_up_at)
     return enter(id, State::kResolvingAddress, std::chrono::milliseconds(5));
 
@@ -105,7 +119,7 @@ void Manager::continue_resolving(Id& id) {
     enter(id, State::kBound);
     return raise(id, RDMA_CM_EVENT_ADDR_ERROR, place ? -ENODEV : -ETIMEDOUT);
   }
-  if (id.interface == nullptr) id.source.ip = is_local ? ip : interface->address_for(ip);
+  if (id.interface == nullptr) id.source.ip = is_local ? ip : source.value_or(interface->address_for(ip));
   id.interface = interface;
   id.located = *place;
   // For an address that no one port has, the reply will say which answered.

@@ -9,8 +9,6 @@ namespace {
 using Kind = Message::Kind;
 using Fate = device::Connection::Fate;
 
-// Linux sends a message 16 times, 4.3 s apart.
-constexpr os::Duration kPatience = std::chrono::seconds(69);
 // For a port that is bound to start listening. Servers tell their port in between, and count on a real client's
 // slowness.
 constexpr os::Duration kGrace = std::chrono::milliseconds(250);
@@ -66,20 +64,26 @@ uint8_t responder_type(uint8_t requester) {
 
 }  // namespace
 
+void Manager::transmit(LineId line, const Message& message) {
+  Exchanges::has(line) ? exchanges_->send(line, message) : lines_.send(line, message);
+}
+
+void Manager::release(LineId line) { Exchanges::has(line) ? exchanges_->release(line) : lines_.release(line); }
+
 void Manager::send(const Id& id, Kind kind, const Parameters& parameters, Reason reason) {
-  lines_.send(id.line, {.kind = kind,
-                        .reason = reason,
-                        .qp_type = static_cast<uint8_t>(id.qp_type),
-                        .tos = id.tos,
-                        .psn = id.psn,
-                        .from = id.serial,
-                        .to = id.peer,
-                        .source = id.source,
-                        .destination = id.destination,
-                        .terminus = id.interface->terminus(id.source.ip),
-                        .parameters = parameters,
-                        .port = id.interface->port_id(),
-                        .is_screened = id.is_screened});
+  transmit(id.line, {.kind = kind,
+                     .reason = reason,
+                     .qp_type = static_cast<uint8_t>(id.qp_type),
+                     .tos = id.tos,
+                     .psn = id.psn,
+                     .from = id.serial,
+                     .to = id.peer,
+                     .source = id.source,
+                     .destination = id.destination,
+                     .terminus = id.interface->terminus(id.source.ip),
+                     .parameters = parameters,
+                     .port = id.interface->port_id(),
+                     .is_screened = id.is_screened});
 }
 
 device::Connection Manager::show_observers(device::Connection::Stage stage, const Interface& interface,
@@ -97,7 +101,7 @@ void Manager::offer_for_severing(Id& id, device::Connection::Stage stage) {
 
 void Manager::on_lost(Id& id, os::Duration silence) {
   constexpr os::Duration kAgain = std::chrono::milliseconds(10);
-  lines_.release(std::exchange(id.line, 0));
+  release(std::exchange(id.line, 0));
   if (silence != os::Duration{}) id.unreachable_at = os::Clock::now();
   id.is_screened = true;
   enter(id, State::kRequestSent, silence != os::Duration{} ? silence : kAgain);
@@ -119,13 +123,18 @@ void Manager::connect(Id& id, const Parameters& parameters) {
 }
 
 void Manager::send_request(Id& id) {
-  if (fabric_.registry().is_cut(id.interface->port_id(), 0)) return on_lost(id, {});
+  if (fabric_.registry().is_cut(id.interface->port_id(), id.located.is_remote ? fabric::Registry::kOtherHost : 0))
+    return on_lost(id, {});
+  if (id.located.is_remote) return send_request_on_wire(id);
   const auto port_is = [&](Claim::Kind kind) {
     return ports_.has(kind, id.located.node, id.space, id.destination.port);
   };
   const bool in_grace = os::Clock::now() < id.gives_up_at && port_is(Claim::Kind::kBound);
   const auto listener = ports_.find_listener(id.located.node, id.located.is_machine_address, id.space, id.destination);
   if (!listener && in_grace) return enter(id, State::kRequestSent, std::chrono::milliseconds(1));
+  // A process of another fabric may listen there.
+  if (!listener && exchanges_ && exchanges_->netdev().has(id.destination.ip) && !port_is(Claim::Kind::kListening))
+    return send_request_on_wire(id);
   id.line = listener ? lines_.open(listener->process) : 0;
   // Linux takes a request for a port that listens on other addresses, and then turns it down.
   if (!listener || id.line == 0)
@@ -136,6 +145,12 @@ void Manager::send_request(Id& id) {
   enter(id, State::kRequestSent, device::scaled(kPatience));
 }
 
+void Manager::send_request_on_wire(Id& id) {
+  id.line = exchanges_->open(id.interface->terminus(id.source.ip), id.far, id.space);
+  send(id, Kind::kRequest, id.unsent);
+  enter(id, State::kRequestSent, device::scaled(kPatience));
+}
+
 void Manager::on_request(LineId line, const Message& request) {
   Id* listener = lookup(request.to);
   const bool hears = listener != nullptr && listener->state == State::kListening &&
@@ -143,16 +158,17 @@ void Manager::on_request(LineId line, const Message& request) {
                      listener->qp_type == responder_type(request.qp_type);
   const Interface* interface = hears ? interfaces_.choose(request.destination.ip, request.terminus.framing) : nullptr;
   if (interface == nullptr || (listener->interface != nullptr && listener->interface != interface)) {
-    return lines_.send(line, {.kind = Kind::kReject, .reason = Reason::kNoListener, .to = request.from});
+    return transmit(line, {.kind = Kind::kReject, .reason = Reason::kNoListener, .to = request.from});
   }
-  if (fabric_.registry().is_cut(request.port, interface->port_id()))
-    return lines_.send(line, {.kind = Kind::kLost, .to = request.from});
+  if (fabric_.registry().is_cut(interface->port_id(),
+                                Exchanges::has(line) ? fabric::Registry::kOtherHost : request.port))
+    return transmit(line, {.kind = Kind::kLost, .to = request.from});
   if (!request.is_screened) {
     const device::Connection seen = show_observers(device::Connection::Stage::kRequested, *interface, 0);
     const Kind answer = seen.fate == Fate::kRejected ? Kind::kReject : Kind::kLost;
     if (seen.fate != Fate::kUsual)
-      return lines_.send(line,
-                         {.kind = answer, .reason = Reason::kConsumer, .to = request.from, .silence = seen.patience});
+      return transmit(line,
+                      {.kind = answer, .reason = Reason::kConsumer, .to = request.from, .silence = seen.patience});
   }
 
   Id& id = add(listener->space, listener->qp_type);
@@ -381,8 +397,9 @@ void Manager::part(Id& id, State state) {
   if (iwarp_connections_.erase(id.serial) != 0) process_.managed_qps().terminate(id.qp_num);
   if (const LineId line = std::exchange(id.line, 0); id.is_passive) {
     by_peer_.erase({line, id.peer});
+    if (Exchanges::has(line)) release(line);
   } else {
-    lines_.release(line);
+    release(line);
   }
   enter(id, state, state == State::kTimewait ? device::scaled(kTimewait) : os::Duration{});
 }

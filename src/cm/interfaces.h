@@ -27,6 +27,7 @@ struct Destination {
   adapter::Text node;
   bool is_machine_address = false;   // which all nodes have
   std::optional<Terminus> terminus;  // nothing for an address that is no one port's
+  bool is_remote = false;            // it is reached over the wire
 };
 
 class Interfaces {

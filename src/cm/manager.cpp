@@ -1,6 +1,15 @@
 #include "cm/manager.h"
 
 namespace softhca::cm {
+namespace {
+
+uint32_t random_seed() {
+  uint32_t seed = 0;
+  os::checked(getentropy(&seed, sizeof seed));
+  return seed;
+}
+
+}  // namespace
 
 Manager::Manager(device::Process& process, fabric::LocalFabric& fabric, const std::deque<device::Device>& devices)
     : process_(process),
@@ -8,8 +17,10 @@ Manager::Manager(device::Process& process, fabric::LocalFabric& fabric, const st
       ports_(fabric.registry(), process.host().id(), fabric.node()),
       interfaces_(process, devices, ports_),
       lines_(fabric.registry(), process.host().id()),
-      psns_(process.host().header().secret),
+      psns_(random_seed()),
       task_(process.progress()) {
+  if (auto* on_wire = dynamic_cast<fabric::roce::RoceFabric*>(&fabric))
+    exchanges_ = std::make_unique<Exchanges>(process, *on_wire, devices.front(), task_.id());
   task_.start(*this);
   const auto paused = lock();
   process.attend_after_sleep(this);
@@ -70,6 +81,7 @@ uint32_t Manager::destroy(Id& id) {
         unseen.push_back(by_handle_[event.response.id]->serial);
     }
   }
+  if (exchanges_) exchanges_->management().withdraw(id.serial);
   for (const Serial request : unseen) destroy(ids_.at(request));
   abandon(id);
   part(id, State::kClosed);
@@ -132,11 +144,13 @@ void Manager::enter(Id& id, State state, os::Duration patience) {
 
 void Manager::attend() {
   notice_failures();
-  lines_.receive([&](LineId line, const Message* message) {
+  const auto deliver = [&](LineId line, const Message* message) {
     // A peer on the same adapter says goodbye because of a failure, which must be told instead.
     notice_failures();
     message != nullptr ? receive(line, *message) : on_hang_up(line);
-  });
+  };
+  lines_.receive(deliver);
+  if (exchanges_) exchanges_->receive(deliver);
   notice_ended_qps();
   for (const Serial serial : std::exchange(newly_established_, {})) {
     if (Id* id = lookup(serial)) offer_for_severing(*id, device::Connection::Stage::kEstablished);

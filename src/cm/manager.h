@@ -4,6 +4,7 @@
 #include <random>
 #include <set>
 
+#include "cm/exchanges.h"
 #include "cm/id.h"
 #include "device/observer.h"
 #include "fabric/local/local_fabric.h"
@@ -69,7 +70,10 @@ class Manager final : private device::Task {
   void continue_resolving(Id& id);
 
   void send(const Id& id, Message::Kind kind, const Parameters& parameters = {}, Reason reason = {});
+  void transmit(LineId line, const Message& message);
+  void release(LineId line);
   void send_request(Id& id);
+  void send_request_on_wire(Id& id);
   void receive(LineId line, const Message& message);
   void on_request(LineId line, const Message& request);
   void offer_requests(Id& listener);
@@ -107,6 +111,7 @@ class Manager final : private device::Task {
   uint32_t last_group_ = 0;
   std::map<uint32_t, Group> groups_;
   device::Progress::Enrolment task_;
+  std::unique_ptr<Exchanges> exchanges_;  // null without --netdev
 };
 
 }  // namespace softhca::cm

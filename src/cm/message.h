@@ -16,6 +16,9 @@ using Parameters = ucma_abi_conn_param;
 // Names an id within its process, and is not used again for another. Never 0.
 using Serial = uint64_t;
 
+// Linux sends a message 16 times, 4.3 s apart.
+constexpr os::Duration kPatience = std::chrono::seconds(69);
+
 // InfiniBand's reasons for a rejection.
 enum class Reason : uint8_t { kTimeout = 4, kNoListener = 8, kConsumer = 28, kVendorOption = 35 };
 

@@ -34,6 +34,7 @@ enum class Cause : uint8_t {
   kNoReceive,
   kReceiveTooSmall,
   kUnequalMtus,
+  kBadSequence,  // of a message's packets
   kOperationNotEnabled,
   kNoReadDepth,
   kMisaligned,

@@ -9,11 +9,13 @@ namespace {
 
 // Some tens of microseconds of them. Whoever the poller waits for may need its core.
 constexpr uint32_t kEmptyPollsPerYield = 4096;
+// On the wire an empty poll makes a system call, and takes as long as so many.
+constexpr uint32_t kWeightOnWire = 16;
 
-void yield_if_idle(bool found_any) {
+void yield_if_idle(const Progress& progress, bool found_any) {
   static thread_local uint32_t empty_polls = 0;
-  empty_polls = found_any ? 0 : empty_polls + 1;
-  if (empty_polls == kEmptyPollsPerYield) {
+  empty_polls = found_any ? 0 : empty_polls + (progress.is_on_wire() ? kWeightOnWire : 1);
+  if (empty_polls >= kEmptyPollsPerYield) {
     empty_polls = 0;
     sched_yield();
   }
@@ -81,24 +83,26 @@ bool CompletionQueue::hides_entries() {
 }
 
 int CompletionQueue::poll(int count, ibv_wc* completions) {
-  owner().process().progress().help();
+  Progress& progress = owner().process().progress();
+  progress.help();
   if (observed() && hides_entries()) count = 0;
   int found = 0;
-  {
+  for (int looks = 0; looks == 0 || (looks == 1 && found == 0 && progress.drain()); ++looks) {
     const std::lock_guard alone(thread_check_);
     const std::lock_guard lock(lock_);
     for (Completion completion; found < count && reader_.take(completion);) completions[found++] = completion.wc;
     if (found != 0) reader_.note_peak(found);
   }
-  yield_if_idle(found != 0);
+  yield_if_idle(progress, found != 0);
   return found;
 }
 
 bool CompletionQueue::begin_polling() {
-  owner().process().progress().help();
+  Progress& progress = owner().process().progress();
+  progress.help();
   std::unique_lock alone(thread_check_);
   std::unique_lock polling(polling_);
-  const bool found = !(observed() && hides_entries()) && poll_next();
+  const bool found = !(observed() && hides_entries()) && (poll_next() || (progress.drain() && poll_next()));
   if (found) {
     OpenPolls::open();
     polling.release();
@@ -106,7 +110,7 @@ bool CompletionQueue::begin_polling() {
   } else {
     polling.unlock();
   }
-  yield_if_idle(found);
+  yield_if_idle(progress, found);
   return found;
 }
 
@@ -133,6 +137,7 @@ void CompletionQueue::await_pollers() {
 
 void CompletionQueue::arm(bool solicited_only) {
   const Arm wanted = solicited_only ? Arm::kSolicited : Arm::kAll;
+  owner().process().fabric().expect_sleep();
   if (!observed()) return raise_arm(wanted);
   notify(&Observer::on_arming, *this);
   {

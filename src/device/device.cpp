@@ -52,6 +52,14 @@ Device::Device(adapter::ResolvedAdapter model, uint32_t position, std::string_vi
   }
 }
 
+Device::Device(const adapter::ResolvedAdapter& model, uint32_t position, std::string_view node,
+               const adapter::Netdev& netdev)
+    : Device(adapter::put_on(netdev, model), position, node, adapter::GivenAddresses(kMaxPorts)) {
+  netdev_ = netdev;
+  std::fill(gids_.begin(), gids_.end(), adapter::gid_table(netdev, profile().ports));
+  std::fill(addresses_.begin(), addresses_.end(), netdev.addresses);
+}
+
 ibv_device_attr_ex Device::attributes() const {
   const adapter::Identity& identity = profile().identity;
   const adapter::Limits& limits = profile().limits;

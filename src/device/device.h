@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "adapter/identity.h"
+#include "adapter/netdev.h"
 #include "device/records.h"
 
 namespace softhca::device {
@@ -18,11 +19,14 @@ class Device : public DeviceAbi {
  public:
   Device(adapter::ResolvedAdapter model, uint32_t position, std::string_view node,
          const adapter::GivenAddresses& given);
+  Device(const adapter::ResolvedAdapter& model, uint32_t position, std::string_view node,
+         const adapter::Netdev& netdev);
 
   [[nodiscard]] const adapter::ResolvedAdapter& model() const { return model_; }
   [[nodiscard]] const adapter::Profile& profile() const { return model_.profile; }
   [[nodiscard]] uint32_t position() const { return position_; }
   [[nodiscard]] __be64 guid() const { return guid_; }
+  [[nodiscard]] const std::optional<adapter::Netdev>& netdev() const { return netdev_; }
 
   [[nodiscard]] ibv_device_attr_ex attributes() const;
   // All but what only an open adapter has: the LID and the counters.
@@ -43,6 +47,7 @@ class Device : public DeviceAbi {
   __be64 guid_;
   std::vector<std::vector<adapter::GidEntry>> gids_;
   std::vector<std::vector<adapter::IpAddress>> addresses_;
+  std::optional<adapter::Netdev> netdev_;
 };
 
 }  // namespace softhca::device

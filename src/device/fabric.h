@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,15 +14,41 @@
 
 namespace softhca::device {
 
+class Process;
+
+// What ibv_modify_qp tells the requester.
+struct RequesterAttributes {
+  Envelope envelope;  // for UD, only the QP's own part
+  uint32_t psn;
+  uint8_t timeout;
+  uint8_t retry_count;
+  uint8_t rnr_retry;
+  uint8_t read_depth;
+};
+
+// A QP's requests that have not completed, for a link that has many of them under way. The oldest is at position 0.
+class Backlog {
+ public:
+  [[nodiscard]] virtual const RequesterAttributes& terms() const = 0;
+  // Takes that request up. Null if there is none, or if it may not begin yet.
+  virtual const Operation* take_up(uint32_t position, bool fetch_is_unfinished) = 0;
+  // Reads its bytes from `offset` on, or stores those that it has fetched. False if its own buffers are at fault.
+  virtual bool copy(uint32_t position, uint32_t offset, std::span<std::byte> bytes) = 0;
+  virtual void attend_at(os::Instant when) = 0;
+
+ protected:
+  ~Backlog() = default;
+};
+
 // Carries one QP's requests, one piece at a time. Calls are made under the QP's send lock, and none of them waits.
 class Link {
  public:
   virtual ~Link() = default;
 
   // Does ahead of time whatever reaching that QP takes.
-  virtual void prepare(uint32_t dest_qp) = 0;
+  virtual void prepare(const Envelope& envelope) = 0;
 
-  // After Verdict::kPending the next call repeats the request, unless it is abandoned.
+  // After Verdict::kPending or kInFlight the next call repeats the request, unless it is abandoned.
   virtual Reply transmit(const Request& request) = 0;
   virtual void abandon() = 0;
   // The process that the last request went to; 0 if it is not in sight.
@@ -151,7 +178,23 @@ class Fabric {
 
   virtual uint32_t bind_qp(uint32_t index) = 0;
   virtual void unbind_qp(uint32_t qp_num) noexcept = 0;
+  // One that stays within the host.
   virtual std::unique_ptr<Link> create_link() = 0;
+  virtual std::unique_ptr<Link> create_link_for(QpRecord& /*qp*/, Backlog& /*backlog*/) { return create_link(); }
+
+  // The rest of this block is for a fabric that reaches other hosts, whose requests arrive as packets.
+  // Between these two it may use the process.
+  virtual void start(Process& /*process*/) {}
+  virtual void stop() {}
+  // For a poller that has found nothing. The second call is made under the work lock.
+  virtual bool has_packets() { return false; }
+  virtual void take_packets() {}
+  // The program has armed a CQ, and so may stop polling.
+  virtual void expect_sleep() {}
+  // Under the work lock.
+  virtual void before_exit() {}
+  // Has the group's packets from other hosts delivered to that QP.
+  virtual std::unique_ptr<Hold> join_group(const Gid& /*group*/, uint32_t /*qp_num*/) { return nullptr; }
 
   // Throws EFAULT unless the memory is mapped with those rights. Returns the size of the pages behind it.
   virtual size_t check_memory(os::Range range, bool write) = 0;

@@ -6,7 +6,6 @@
 
 #include <bit>
 #include <cstring>
-#include <numeric>
 
 namespace softhca::device {
 namespace {
@@ -14,13 +13,6 @@ namespace {
 // BTH, DETH, any immediate data, the padded payload and the invariant CRC.
 uint32_t transport_bytes(const Operation& send) {
   return 12 + 8 + (send.has_immediate() ? 4 : 0) + os::round_up(send.length, 4) + 4;
-}
-
-uint16_t checksum(const iphdr& header) {
-  const auto words = std::bit_cast<std::array<uint16_t, sizeof header / 2>>(header);
-  uint32_t sum = std::accumulate(words.begin(), words.end(), 0U);
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  return ~sum;
 }
 
 // RoCEv2 over IPv4 puts the IP header in the last 20 bytes.
@@ -35,13 +27,20 @@ std::array<std::byte, kGrhBytes> ipv4_header(const Envelope& envelope, const Ope
   header.protocol = IPPROTO_UDP;
   header.saddr = std::bit_cast<in6_addr>(envelope.sgid).s6_addr32[3];
   header.daddr = std::bit_cast<in6_addr>(envelope.dgid).s6_addr32[3];
-  header.check = checksum(header);
+  header.check = internet_checksum(std::as_bytes(std::span(&header, 1)));
   std::array<std::byte, kGrhBytes> bytes{};
   std::memcpy(&bytes[kGrhBytes - sizeof header], &header, sizeof header);
   return bytes;
 }
 
 }  // namespace
+
+uint16_t internet_checksum(std::span<const std::byte> bytes) {
+  uint32_t sum = 0;
+  for (size_t i = 0; i < bytes.size(); ++i) sum += std::to_integer<uint32_t>(bytes[i]) << (i % 2 == 0 ? 8 : 0);
+  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
+  return htons(~sum);
+}
 
 std::array<std::byte, kGrhBytes> make_grh(const Envelope& envelope, const Operation& send) {
   constexpr uint8_t kNextHeaderIsBth = 0x1b;

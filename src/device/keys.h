@@ -3,6 +3,7 @@
 
 #include "device/cause.h"
 #include "device/host.h"
+#include "os/error.h"
 
 namespace softhca::device {
 
@@ -13,17 +14,29 @@ constexpr uint32_t kKeyScramble = 0x9e3779;
 constexpr uint32_t kKeyUnscramble = 0xb382c9;
 static_assert((kKeyScramble * kKeyUnscramble & kKeyIndexMask) == 1);
 
-constexpr uint32_t make_key(uint64_t secret, uint32_t index, uint8_t tag) {
-  return (index * kKeyScramble ^ static_cast<uint32_t>(secret)) << 8 | tag;
+// That scrambling is linear. On the wire, where strangers may try keys, it is a Feistel network whose round functions
+// are random tables. With its rounds in reverse it is its own inverse.
+template <class Round>
+uint32_t encipher(Round round, Round end, uint32_t value) {
+  constexpr uint32_t kHalf = 0xfff;
+  uint32_t left = value >> 12 & kHalf;
+  uint32_t right = value & kHalf;
+  for (; round != end; ++round) left = std::exchange(right, (left ^ (*round)[right]) & kHalf);
+  return right << 12 | left;
 }
 
 // Odd, so that no key is 0 and none is another's plus 1.
-constexpr uint32_t first_key(uint64_t secret, uint32_t index, uint32_t generation) {
-  return make_key(secret, index, static_cast<uint8_t>(((secret >> 32) + index + generation) * 2 + 1));
+inline uint32_t first_key(const Header& header, uint32_t index, uint32_t generation) {
+  auto tag = static_cast<uint8_t>(((header.secret >> 32) + index + generation) * 2);
+  if (!header.is_on_wire) return (index * kKeyScramble ^ static_cast<uint32_t>(header.secret)) << 8 | tag | 1;
+  os::checked(getentropy(&tag, sizeof tag));
+  return encipher(header.key_rounds.begin(), header.key_rounds.end(), index) << 8 | tag | 1;
 }
 
-constexpr uint32_t key_index(uint64_t secret, uint32_t key) {
-  return (key >> 8 ^ static_cast<uint32_t>(secret)) * kKeyUnscramble & kKeyIndexMask;
+inline uint32_t key_index(const Header& header, uint32_t key) {
+  if (header.is_on_wire) [[unlikely]]
+    return encipher(header.key_rounds.rbegin(), header.key_rounds.rend(), key >> 8);
+  return (key >> 8 ^ static_cast<uint32_t>(header.secret)) * kKeyUnscramble & kKeyIndexMask;
 }
 
 enum class KeyUse : uint8_t {
@@ -38,7 +51,7 @@ struct Access {
 };
 
 inline RegionRecord* find_key(Records& host, uint32_t key) {
-  return host.find(host.header().regions, key_index(host.header().secret, key));
+  return host.find(host.header().regions, key_index(host.header(), key));
 }
 
 // The caller is announced in `host`, or for kCarried holds the CQ's lock: either keeps the region from going away.

@@ -97,7 +97,7 @@ MemoryRegion::MemoryRegion(Context& owner, const Registration& registration)
       key_(owner, Resource::kKey),
       record_(owner.process().regions()) {
   handle = record_.index();
-  lkey = first_key(owner.process().host().header().secret, handle, record_.generation());
+  lkey = first_key(owner.process().host().header(), handle, record_.generation());
   rkey = owner.profile().strict.distinct_keys ? lkey ^ 0x80 : lkey;
   record_->rkey = rkey;
   publish();

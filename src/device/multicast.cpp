@@ -1,5 +1,7 @@
 #include "device/multicast.h"
 
+#include "device/process.h"
+
 namespace softhca::device {
 namespace {
 
@@ -26,6 +28,7 @@ void MulticastGroups::attach(const Context& context, const ibv_qp& qp, const ibv
   const std::lock_guard lock(mutex_);
   if (const auto known = find(group.gid); known != groups_.end()) return os::require(known->lid == group.lid, EINVAL);
   group.hold = context.adapter().attach(group.gid, qp.qp_num);
+  group.hold_on_wire = context.process().fabric().join_group(group.gid, qp.qp_num);
   groups_.push_back(std::move(group));
 }
 

@@ -18,6 +18,7 @@ class MulticastGroups {
     Gid gid;
     uint16_t lid;
     std::unique_ptr<Hold> hold;
+    std::unique_ptr<Hold> hold_on_wire;
   };
 
   std::vector<Group>::iterator find(const Gid& gid);

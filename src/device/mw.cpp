@@ -12,7 +12,7 @@ MemoryWindow::MemoryWindow(Context& owner, ProtectionDomain& domain, ibv_mw_type
       record_(owner.process().regions()) {
   if (owner.profile().limits.max_mw != 0) charge_.count(Resource::kWindow);
   handle = record_.index();
-  rkey = first_key(owner.process().host().header().secret, handle, record_.generation());
+  rkey = first_key(owner.process().host().header(), handle, record_.generation());
   owner.process().windows().add(handle, type, domain.handle);
   record_->rkey = rkey;
   record_->is_window = true;

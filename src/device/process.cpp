@@ -30,6 +30,7 @@ Process::Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock
                   if (after_sleep_ != nullptr) after_sleep_->attend();
                 }),
       id_(host_.id()) {
+  fabric_->start(*this);
   task_.start(*this);
   live_ = this;
   notify(&Observer::on_join, *this);
@@ -40,6 +41,7 @@ Process::~Process() {
   live_ = nullptr;
   // The thread uses members that go before it would.
   progress_.stop();
+  fabric_->stop();
 }
 
 void Process::attend() {

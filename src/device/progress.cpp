@@ -27,7 +27,10 @@ void reporting_failure(Work work) {
 }  // namespace
 
 Progress::Progress(Fabric& fabric, std::function<void()> after_sleep)
-    : fabric_(fabric), attention_(fabric.self().header().attention), after_sleep_(std::move(after_sleep)) {
+    : fabric_(fabric),
+      attention_(fabric.self().header().attention),
+      is_on_wire_(fabric.self().header().is_on_wire),
+      after_sleep_(std::move(after_sleep)) {
   std::atomic<bool> joined{false};
   const os::SignalBlock no_signals;
   thread_ = std::thread([this, &joined] {
@@ -59,6 +62,7 @@ void Progress::let_work_finish() {
   const os::Instant limit = os::Clock::now() + std::chrono::milliseconds(200);
   std::unique_lock working(work_, std::defer_lock);
   for (os::Backoff backoff; !working.try_lock() && os::Clock::now() < limit;) backoff.pause();
+  if (working) reporting_failure([&] { fabric_.before_exit(); });
 }
 
 void Progress::run() {
@@ -87,6 +91,15 @@ void Progress::help_if_due() {
   if (!working) return;
   const os::CancellationBlock uncancellable;
   work();
+}
+
+bool Progress::drain_wire() {
+  const os::CancellationBlock uncancellable;
+  // Asked without the lock, which is not fair: a poller that spun on it would starve the program's other threads.
+  if (!fabric_.has_packets()) return false;
+  const std::unique_lock working(work_, std::try_to_lock);
+  if (working) reporting_failure([&] { fabric_.take_packets(); });
+  return working.owns_lock();
 }
 
 void Progress::work() {

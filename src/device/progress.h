@@ -44,6 +44,12 @@ class Progress {
     }
   }
 
+  // For a poller that has found nothing. True if packets have come in, so that it may find something now.
+  bool drain() { return is_on_wire_ && drain_wire(); }
+  [[nodiscard]] bool is_on_wire() const { return is_on_wire_; }
+  // Under the work lock.
+  void attend(TaskId id);
+
   // While this is held no deferred work runs, and the progress thread stores to none of this process's private memory.
   [[nodiscard]] std::unique_lock<os::SpinLock> pause() { return std::unique_lock(work_); }
 
@@ -71,14 +77,15 @@ class Progress {
  private:
   void run();
   void help_if_due();
+  bool drain_wire();
   void work();
-  void attend(TaskId id);
   void attend_called();
   void attend_due();
   void schedule(TaskId id, os::Instant when);
 
   Fabric& fabric_;
   Attention& attention_;
+  bool is_on_wire_;
   std::function<void()> after_sleep_;
 
   os::SpinLock work_;  // a task must not be destroyed, or attended twice, while it is being attended

@@ -77,6 +77,7 @@ bool QueuePair::change_state(ibv_qp_state from, const ibv_qp_attr& next, int mas
   requester.timeout = next.timeout;
   requester.retry_count = next.retry_cnt;
   requester.rnr_retry = next.rnr_retry;
+  requester.read_depth = next.max_rd_atomic;
   tell_responder(owner(), *record_, requester.envelope, next, mask);
   return record_->state.compare_exchange_strong(from, next.qp_state);
 }
@@ -91,6 +92,7 @@ void QueuePair::clear() {
   record_->failing = false;
   record_->was_sabotaged = false;
   record_->placed = 0;
+  record_->resets = record_->resets + 1;
   record_->established = false;
   record_->hears_first = false;
   draining_ = false;

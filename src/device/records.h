@@ -14,7 +14,7 @@
 
 namespace softhca::device {
 
-constexpr uint32_t kLayoutVersion = 2;
+constexpr uint32_t kLayoutVersion = 3;
 
 using os::kCacheLine;
 using os::Offset;
@@ -217,6 +217,8 @@ struct alignas(kCacheLine) QpRecord {
   Relaxed<bool> global;
   Relaxed<bool> pkey_valid;
   Relaxed<bool> hears_first;  // its requests wait until it is `established`
+  Relaxed<bool> is_remote;    // its peer is reached over the wire
+  Relaxed<uint32_t> resets;
 
   // For the owner to act on.
   std::atomic<uint32_t> events;  // a bit for each ibv_event_type
@@ -293,9 +295,34 @@ struct RefusalSlot {
   Refusal refusal;
 };
 
+// Packets on the wire, and what became of them.
+class WireCounters {
+ public:
+  enum Kind : uint8_t {
+    kSent,
+    kReceived,
+    kResent,
+    kDuplicate,
+    kOutOfSequence,
+    kForwarded,
+    kMalformed,
+    kBadCrc,
+    kMisaddressed
+  };
+  static constexpr std::array kNames{"sent",      "received",  "resent",  "duplicate",   "out_of_sequence",
+                                     "forwarded", "malformed", "bad_crc", "misaddressed"};
+
+  void add(Kind kind, uint64_t packets = 1) { counts_[kind].fetch_add(packets, std::memory_order_relaxed); }
+  uint64_t operator[](size_t kind) const { return counts_[kind].load(std::memory_order_relaxed); }
+
+ private:
+  std::array<std::atomic<uint64_t>, kNames.size()> counts_{};
+};
+
 // At offset 0.
 struct Header {
   uint64_t secret;  // scrambles keys
+  bool is_on_wire;  // set before the process has any object
   // The owner runs the checker, which needs the next three. They are set before it has a QP.
   bool is_checked;
   os::FileRef ledger;
@@ -308,6 +335,11 @@ struct Header {
   QpDirectory qps;
   CqDirectory cqs;
   ReceiveQueueDirectory receive_queues;
+
+  // Only on the wire.
+  std::array<char, 16> netdev;
+  alignas(kCacheLine) WireCounters wire;
+  alignas(kCacheLine) std::array<std::array<uint16_t, 1 << 12>, 6> key_rounds;  // random; see keys.h
 };
 
 // What follows a record, such as a ring's slots or a WQE's SGEs.

@@ -31,6 +31,7 @@ struct Refusal {
   Envelope envelope;
   Operation operation;
   uint32_t psn;
+  bool is_hearsay;  // the responder is on another host, and `cause` is only the likeliest
 
   // The rest is the responder's.
   uint32_t process;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <chrono>
 #include <cstdint>
 
 #include "device/cause.h"
@@ -72,6 +73,8 @@ struct Envelope {
 
   [[nodiscard]] bool is_multicast() const { return qp_type == IBV_QPT_UD && global && dgid.is_multicast(); }
 };
+
+constexpr std::chrono::nanoseconds ack_timeout(uint8_t code) { return std::chrono::nanoseconds(int64_t{4096} << code); }
 
 constexpr uint32_t mtu_bytes(uint8_t mtu) { return 128U << mtu; }
 
@@ -158,6 +161,9 @@ struct Request {
   uint32_t offset;
   Spans data;
   Refusal* refusal = nullptr;  // for the responder to fill in, if it turns the piece down
+  // A link that carries packets keeps track of their order itself, and says here what is wrong with one.
+  bool is_sequenced = false;
+  Cause defect = Cause::kNone;
 
   [[nodiscard]] bool is_last() const { return offset + data.length == operation.length; }
 };
@@ -165,9 +171,11 @@ struct Request {
 // What became of a piece, as far as the requester can tell.
 enum class Verdict : uint8_t {
   kDone,
-  kPending,      // on its way: ask again
-  kUnreachable,  // only the responder's own process can get at that memory
-  kLocalFault,   // the requester's own memory is not mapped
+  kPending,          // on its way: ask again
+  kInFlight,         // the link will have the QP attended when there is news
+  kRetriesExceeded,  // by a link that retransmits on its own
+  kUnreachable,      // only the responder's own process can get at that memory
+  kLocalFault,       // the requester's own memory is not mapped
   kNoAnswer,
   kNotReady,
   kInvalidRequest,

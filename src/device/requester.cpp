@@ -1,5 +1,6 @@
 #include "device/requester.h"
 
+#include "device/copy.h"
 #include "device/keys.h"
 #include "device/paging.h"
 #include "device/qp.h"
@@ -18,8 +19,6 @@ os::Duration rnr_delay(uint8_t code) {
   return (step % 2 == 0 ? 10us : 15us) * (1 << step / 2);
 }
 
-os::Duration ack_timeout(uint8_t code) { return 4096ns * (uint64_t{1} << code); }
-
 ibv_wc_status status_of(Verdict verdict) {
   switch (verdict) {
     case Verdict::kInvalidRequest: return IBV_WC_REM_INV_REQ_ERR;
@@ -28,6 +27,7 @@ ibv_wc_status status_of(Verdict verdict) {
     case Verdict::kBadResponse: return IBV_WC_BAD_RESP_ERR;
     case Verdict::kLocalFault: return IBV_WC_LOC_PROT_ERR;
     case Verdict::kTerminated: return IBV_WC_WR_FLUSH_ERR;
+    case Verdict::kRetriesExceeded: return IBV_WC_RETRY_EXC_ERR;
     default: return IBV_WC_GENERAL_ERR;
   }
 }
@@ -43,7 +43,7 @@ Requester::Requester(QueuePair& pair, QpRecord& qp, SendQueue& queue, Completion
       queue_(queue),
       cq_(cq.record()),
       task_(task),
-      link_(process_.fabric().create_link()) {}
+      link_(process_.fabric().create_link_for(qp, *this)) {}
 
 void Requester::reset() {
   link_->abandon();
@@ -64,7 +64,7 @@ void Requester::run() {
       complete(*wqe, wqe->is_delivered && attempt_.begun ? IBV_WC_SUCCESS : IBV_WC_WR_FLUSH_ERR);
       continue;
     }
-    const bool may_send = state == IBV_QPS_RTS || (state == IBV_QPS_SQD && attempt_.begun);
+    const bool may_send = state == IBV_QPS_RTS || (state == IBV_QPS_SQD && (attempt_.begun || wqe->is_taken_up));
     if (!may_send || (qp_.hears_first && !qp_.established) || is_waiting() || !step(*wqe)) return;
   }
 }
@@ -94,7 +94,10 @@ bool Requester::step(SendWqe& wqe) {
   auto status = static_cast<ibv_wc_status>(wqe.cqe.status);
   if (status == IBV_WC_SUCCESS && wqe.operation.is_local()) [[unlikely]]
     return change_window(wqe);
-  if (status == IBV_WC_SUCCESS) status = attempt_.out_of_retries ? IBV_WC_RETRY_EXC_ERR : gather(wqe, spans.data());
+  // Once a link has taken it up, its buffers matter only if the link reads them again.
+  if (status == IBV_WC_SUCCESS && !wqe.is_taken_up)
+    status = attempt_.out_of_retries ? IBV_WC_RETRY_EXC_ERR
+                                     : gather(wqe, spans.data(), next_piece(wqe, spans.data()), false);
   if (status == IBV_WC_SUCCESS)
     return on_reply(wqe, observed() ? transmit_observed(wqe, spans.data()) : transmit(wqe, spans.data()));
   fail(wqe, status);
@@ -107,7 +110,8 @@ std::optional<bool> Requester::let_observers_interfere(SendWqe& wqe) {
     complete(wqe, IBV_WC_SUCCESS);
     return true;
   }
-  if (attempt_.offset != 0 || attempt_.pending_since != os::Instant{} || attempt_.out_of_retries || window_change_)
+  if (attempt_.offset != 0 || attempt_.pending_since != os::Instant{} || attempt_.out_of_retries || window_change_ ||
+      wqe.is_taken_up)
     return std::nullopt;
   Interference interference;
   notify(&Observer::on_attempt, pair_, wqe, interference);
@@ -145,8 +149,8 @@ void Requester::let_next_overtake(const SendWqe& wqe) {
 
   std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
   next->operation.is_trial = true;
-  next->is_delivered =
-      gather(*next, spans.data()) == IBV_WC_SUCCESS && transmit(*next, spans.data()).verdict == Verdict::kDone;
+  next->is_delivered = gather(*next, spans.data(), next_piece(*next, spans.data()), true) == IBV_WC_SUCCESS &&
+                       transmit(*next, spans.data()).verdict == Verdict::kDone;
   next->operation.is_trial = false;
   if (!next->is_delivered) return;
   attributes_.psn = operation.psn_after(attributes_.psn, attributes_.envelope.mtu);
@@ -172,7 +176,38 @@ Spans Requester::next_piece(const SendWqe& wqe, const iovec* spans) const {
   return {spans, attempt_.offset, std::min(wqe.operation.length - attempt_.offset, kMaxPiece)};
 }
 
-ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans) const {
+const Operation* Requester::take_up(uint32_t position, bool fetch_is_unfinished) {
+  SendWqe* wqe = queue_.unfinished(position);
+  if (wqe == nullptr) return nullptr;
+  // The oldest has been through step().
+  if (position != 0) {
+    if (qp_.state != IBV_QPS_RTS || wqe->cqe.status != IBV_WC_SUCCESS || wqe->operation.is_local() ||
+        wqe->operation.forced_status != IBV_WC_SUCCESS || (wqe->fenced && fetch_is_unfinished) ||
+        !copy(position, 0, {}))
+      return nullptr;
+    Interference interference{.is_trial = true};
+    notify(&Observer::on_attempt, pair_, *wqe, interference);
+    if (interference.is_lost ||
+        (interference.not_before != os::Instant{} && os::Clock::now() < interference.not_before))
+      return nullptr;
+  }
+  wqe->is_taken_up = true;
+  return &wqe->operation;
+}
+
+bool Requester::copy(uint32_t position, uint32_t offset, std::span<std::byte> bytes) {
+  SendWqe& wqe = *queue_.unfinished(position);
+  std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
+  const Spans piece{spans.data(), offset, bytes.size()};
+  if (gather(wqe, spans.data(), piece, position != 0) != IBV_WC_SUCCESS) return false;
+  const bool fetches = wqe.operation.fetches();
+  copy_spans(fetches ? Direction::kOutOfHost : Direction::kIntoHost, os::address_of(bytes.data()), piece,
+             fetches && offset + bytes.size() == wqe.operation.length);
+  if (fetches && observed()) ++process_.host().header().arrivals;
+  return true;
+}
+
+ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans, Spans piece, bool is_tentative) const {
   iovec* next = spans;
   bool on_demand = false;
   if (wqe.is_inline) spans[0] = {trailer<std::byte>(wqe), wqe.operation.length};
@@ -182,7 +217,7 @@ ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans) const {
     if (sge.length == 0) continue;
     const Access access = check_access(process_.host(), KeyUse::kLocal, qp_.pd, rights, sge);
     if (access.cause != Cause::kNone) [[unlikely]] {
-      if (!wqe.operation.is_trial)
+      if (!is_tentative)
         notify(&Observer::on_bad_key, pair_, wqe, access.cause,
                examine_key(process_.host(), KeyUse::kLocal, qp_.pd, rights, sge));
       return access.cause == Cause::kOutOfBounds ? profile_.protocol.local_bounds_status
@@ -193,7 +228,7 @@ ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans) const {
   }
   bool mapped = true;
   if (on_demand) [[unlikely]] {
-    next_piece(wqe, spans).for_each([&](uintptr_t span, size_t length, bool /*is_final*/) {
+    piece.for_each([&](uintptr_t span, size_t length, bool /*is_final*/) {
       mapped = mapped && page_in(span, length, wqe.operation.fetches());
     });
   }
@@ -228,6 +263,7 @@ Reply Requester::transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal) {
 Reply Requester::transmit_observed(SendWqe& wqe, const iovec* spans) {
   Refusal refusal;  // NOLINT(cppcoreguidelines-pro-type-member-init): too large to clear for every request
   refusal.cause = Cause::kNone;
+  refusal.is_hearsay = false;
   const Reply reply = transmit(wqe, spans, process_.host().header().is_checked ? &refusal : nullptr);
   if (reply.verdict == Verdict::kDone) {
     if (wqe.operation.fetches()) ++process_.host().header().arrivals;
@@ -243,6 +279,7 @@ Reply Requester::transmit_observed(SendWqe& wqe, const iovec* spans) {
 
 bool Requester::on_reply(SendWqe& wqe, const Reply& reply) {
   if (reply.verdict == Verdict::kPending) return on_pending();
+  if (reply.verdict == Verdict::kInFlight) return false;
   attempt_.pending_since = {};
   if (reply.verdict == Verdict::kDone) {
     attempt_.offset += reply.bytes;

@@ -4,24 +4,15 @@
 
 namespace softhca::device {
 
-// What ibv_modify_qp tells the requester.
-struct RequesterAttributes {
-  Envelope envelope;  // for UD, only the QP's own part
-  uint32_t psn;
-  uint8_t timeout;
-  uint8_t retry_count;
-  uint8_t rnr_retry;
-};
-
 // A send queue's adapter half. It runs stored requests in order, and can stop and resume within any of them, so it
 // does not matter whether it is called at the doorbell or later. The caller holds the QP's send lock.
-class Requester {
+class Requester final : private Backlog {
  public:
   Requester(QueuePair& pair, QpRecord& qp, SendQueue& queue, CompletionQueue& cq, const Progress::Enrolment& task);
 
   [[nodiscard]] RequesterAttributes& attributes() { return attributes_; }
   [[nodiscard]] Link& link() const { return *link_; }
-  void connect() { link_->prepare(attributes_.envelope.dest_qp); }
+  void connect() { link_->prepare(attributes_.envelope); }
 
   // Runs requests until one has to wait, and arranges for the QP to be attended when that wait is over.
   void run();
@@ -43,12 +34,18 @@ class Requester {
     os::Duration acknowledgement_delay{};
   };
 
+  [[nodiscard]] const RequesterAttributes& terms() const override { return attributes_; }
+  const Operation* take_up(uint32_t position, bool fetch_is_unfinished) override;
+  bool copy(uint32_t position, uint32_t offset, std::span<std::byte> bytes) override;
+  void attend_at(os::Instant when) override { task_.attend_at(when); }
+
   bool is_waiting();
   bool step(SendWqe& wqe);
   std::optional<bool> let_observers_interfere(SendWqe& wqe);
   void let_next_overtake(const SendWqe& wqe);
   bool change_window(SendWqe& wqe);
-  ibv_wc_status gather(SendWqe& wqe, iovec* spans) const;
+  // Finds the request's buffers, and pages in `piece` of them. If `is_tentative`, a bad key is no finding.
+  ibv_wc_status gather(SendWqe& wqe, iovec* spans, Spans piece, bool is_tentative) const;
   [[nodiscard]] Spans next_piece(const SendWqe& wqe, const iovec* spans) const;
   const Envelope& address(SendWqe& wqe);
   Reply transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal = nullptr);

@@ -47,6 +47,14 @@ uint8_t packet_type(const Envelope& envelope) {
   return std::bit_cast<adapter::IpAddress>(envelope.dgid).is_ipv4() ? 0xa : 0x9;
 }
 
+Cause check_arrival(const QpRecord& qp, const PortRecord& port, const Envelope& envelope) {
+  if (!can_receive(qp.state)) return qp.was_sabotaged ? Cause::kInjected : Cause::kNotReceiving;
+  if (qp.type != envelope.qp_type) return Cause::kWrongTransport;
+  if (!is_addressed_to(port, envelope)) return Cause::kWrongAddress;
+  if (!qp.pkey_valid || !envelope.pkey_valid) return Cause::kWrongPkey;
+  return qp.type == IBV_QPT_UD || is_connected_to(qp, envelope) ? Cause::kNone : Cause::kWrongPeer;
+}
+
 class Responder {
  public:
   // `queues` has the domain, the receives and the CQ. Only on XRC is it not `qp`, and is there a `target`.
@@ -79,12 +87,9 @@ class Responder {
   }
 
   Cause begin() {
-    if (!can_receive(qp_.state)) return qp_.was_sabotaged ? Cause::kInjected : Cause::kNotReceiving;
-    if (qp_.type != envelope_.qp_type) return Cause::kWrongTransport;
     PortRecord& port = xrc_ == nullptr ? host_.header().ports.at(qp_.port) : xrc_->port;
-    if (!is_addressed_to(port, envelope_)) return Cause::kWrongAddress;
-    if (!qp_.pkey_valid || !envelope_.pkey_valid) return Cause::kWrongPkey;
-    Cause cause = is_datagram() ? begin_datagram(port) : begin_connected();
+    Cause cause = check_arrival(qp_, port, envelope_);
+    if (cause == Cause::kNone) cause = is_datagram() ? begin_datagram(port) : begin_connected();
     if (cause == Cause::kNone && op_.forced_status != IBV_WC_SUCCESS) [[unlikely]]
       return sabotage(op_.forced_status);
     if (cause == Cause::kNone && xrc_ != nullptr) cause = check_srq();
@@ -125,10 +130,13 @@ class Responder {
   }
 
   Cause begin_connected() {
-    if (!is_connected_to(qp_, envelope_)) return Cause::kWrongPeer;
-    // UC takes up the sender's PSN at the start of each message.
-    if (is_reliable() && request_.psn != qp_.expected_psn) return Cause::kWrongPsn;
-    if (request_.offset != 0 && request_.offset != qp_.placed) return Cause::kWrongPsn;
+    if (!request_.is_sequenced) {
+      // UC takes up the sender's PSN at the start of each message.
+      if (is_reliable() && request_.psn != qp_.expected_psn) return Cause::kWrongPsn;
+      if (request_.offset != 0 && request_.offset != qp_.placed) return Cause::kWrongPsn;
+    } else if (request_.defect != Cause::kNone) {
+      return request_.defect;
+    }
     if (!qp_.established) [[unlikely]] {
       qp_.established = true;
       if (qp_.state == IBV_QPS_RTR) host_.raise(qp_, IBV_EVENT_COMM_EST);
@@ -240,7 +248,9 @@ class Responder {
     // After the bytes and within the announcement, so that the checker sees one or the other.
     if (host_.header().is_checked && !op_.is_send() && !op_.is_read()) [[unlikely]]
       ++host_.header().arrivals;
-    if (!is_datagram()) {
+    if (request_.is_sequenced) {
+      if (!request_.is_last()) return Cause::kNone;
+    } else if (!is_datagram()) {
       qp_.placed = request_.is_last() ? 0 : request_.offset + request_.data.length;
       if (!request_.is_last()) return Cause::kNone;
       qp_.expected_psn = op_.psn_after(request_.psn, envelope_.mtu);
@@ -334,6 +344,7 @@ class Responder {
         // A READ request is one small packet. It is the response that is cut up wrongly.
         return op_.is_read() ? Verdict::kBadResponse : object(IBV_EVENT_QP_REQ_ERR, Verdict::kInvalidRequest);
       case Cause::kCannotInvalidate: return fail_with_completion(IBV_WC_LOC_ACCESS_ERR, Verdict::kAccessError);
+      case Cause::kBadSequence:
       case Cause::kUnknownSrq:
       case Cause::kSrqChanged:
       case Cause::kOperationNotEnabled: return object(IBV_EVENT_QP_REQ_ERR, Verdict::kInvalidRequest);
@@ -367,6 +378,10 @@ class Responder {
 };
 
 }  // namespace
+
+bool accepts(Host& host, const QpRecord& qp, const Envelope& envelope) {
+  return check_arrival(qp, host.header().ports.at(qp.port), envelope) == Cause::kNone;
+}
 
 Reply respond(Host& host, QpRecord& qp, const Request& request, const Agent& agent) {
   return Responder(host, qp, qp, nullptr, request, agent).run();

@@ -19,6 +19,9 @@ Reply respond(Host& host, QpRecord& qp, const Request& request, const Agent& age
 // request's SRQ number, or null if there is none anywhere.
 Reply respond(Host& host, XrcTargetRecord& target, QpRecord* srq, const Request& request, const Agent& agent);
 
+// Whether the QP takes any notice of packets with that envelope.
+bool accepts(Host& host, const QpRecord& qp, const Envelope& envelope);
+
 // Flushes the receive of a message that a target will not finish.
 void flush_parked(Host& host, QpRecord& srq, uint32_t parked_receive, uint32_t target_num);
 

@@ -14,6 +14,7 @@ struct SendWqe {
   bool signalled : 1;
   bool fenced : 1;
   bool is_delivered : 1;  // and only its completion is still to come
+  bool is_taken_up : 1;   // by a link, from the Backlog
 };
 
 struct SendQueueShape {
@@ -37,9 +38,10 @@ class SendQueue final : public WorkQueue {
 
   // The adapter half's cursor: the oldest request that has not finished, if there is one.
   [[nodiscard]] SendWqe* oldest() const { return finished_ == qp_.sends.head ? nullptr : &wqe(finished_); }
-  [[nodiscard]] SendWqe* second_oldest() const {
-    return qp_.sends.head - finished_ < 2 ? nullptr : &wqe(finished_ + 1);
+  [[nodiscard]] SendWqe* unfinished(uint32_t position) const {
+    return qp_.sends.head - finished_ <= position ? nullptr : &wqe(finished_ + position);
   }
+  [[nodiscard]] SendWqe* second_oldest() const { return unfinished(1); }
   void finish_oldest() { ++finished_; }
   [[nodiscard]] Offset offset_of(const SendWqe& wqe) const;
   // Where a datagram is to go.

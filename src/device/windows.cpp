@@ -27,7 +27,7 @@ void Windows::revoke_region(uint32_t region, bool forced) {
 }
 
 Windows::Window* Windows::find(const QpRecord& qp, uint32_t rkey) {
-  const auto found = windows_.find(key_index(own_.header().secret, rkey));
+  const auto found = windows_.find(key_index(own_.header(), rkey));
   return found != windows_.end() && found->second.pd == qp.pd ? &found->second : nullptr;
 }
 
@@ -66,7 +66,7 @@ std::optional<ibv_wc_status> Windows::bind(const QpRecord& qp, const WindowBindi
 
 void Windows::publish(Window& window, const RegionRecord& region, const WindowBinding& binding, uint32_t qp_num) {
   constexpr uint32_t kRights = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-  const uint32_t index = key_index(own_.header().secret, binding.lkey);
+  const uint32_t index = key_index(own_.header(), binding.lkey);
   bindings_.emplace(index, window.index);
   if (window.region != index) bindings_.erase({std::exchange(window.region, index), window.index});
   ++window.binds;

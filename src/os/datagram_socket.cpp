@@ -76,11 +76,15 @@ bool DatagramSocket::receive(std::span<std::byte> message, Fds& fds) {
   }
 }
 
-void DatagramSocket::wait(Instant deadline, int other) {
+void DatagramSocket::wait(Instant deadline, std::array<int, 3> others) {
   using namespace std::chrono_literals;
   const Duration left = std::max(deadline - Clock::now(), Duration::zero());
   const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s) / 1ns};
-  std::array<pollfd, 3> watched{{{socket_.get(), POLLIN}, {interruption_.get(), POLLIN}, {other, POLLIN}}};
+  std::array<pollfd, 5> watched{{{socket_.get(), POLLIN},
+                                 {interruption_.get(), POLLIN},
+                                 {others[0], POLLIN},
+                                 {others[1], POLLIN},
+                                 {others[2], POLLIN}}};
   ppoll(watched.data(), watched.size(), deadline == kNever ? nullptr : &timeout, nullptr);
   eventfd_t count = 0;
   if ((watched[1].revents & POLLIN) != 0) eventfd_read(interruption_.get(), &count);

@@ -3,6 +3,8 @@
 #include <cstdlib>
 
 #include "fabric/local/local_fabric.h"
+#include "fabric/roce/netdev.h"
+#include "fabric/roce/roce_fabric.h"
 #include "os/tools.h"
 #include "os/variable.h"
 #include "preload/abi.h"
@@ -32,13 +34,25 @@ struct Runtime {
     fabric::check_name("fabric", settings.fabric);
     fabric::check_name("node", settings.node);
     const std::vector<adapter::ResolvedAdapter> models = adapter::decode_adapters(variable("SOFTHCA_ADAPTERS", ""));
+    if (const std::string name = variable("SOFTHCA_NETDEV", ""); !name.empty()) {
+      netdev = fabric::roce::find_netdev(name);
+      if (settings.node == "default") settings.node = adapter::node_name(*netdev);
+      for (size_t i = 0; i < models.size(); ++i) devices.emplace_back(models[i], i, settings.node, *netdev);
+      return;
+    }
     const auto given = adapter::deal_addresses(adapter::parse_addresses(variable("SOFTHCA_ADDRESS", "")), models);
     for (size_t i = 0; i < models.size(); ++i) devices.emplace_back(models[i], i, settings.node, given[i]);
+  }
+
+  [[nodiscard]] std::unique_ptr<fabric::LocalFabric> make_fabric() const {
+    if (netdev) return std::make_unique<fabric::roce::RoceFabric>(settings, *netdev, variable("SOFTHCA_PCAP", ""));
+    return std::make_unique<fabric::LocalFabric>(settings);
   }
 
   fabric::Settings settings{variable("SOFTHCA_FABRIC", "default"), variable("SOFTHCA_NODE", "default"),
                             adopt_policy(variable("SOFTHCA_ADOPT", "auto")), take_notice};
   adapter::MemlockSetting memlock = adapter::parse_memlock(variable("SOFTHCA_MEMLOCK", ""));
+  std::optional<adapter::Netdev> netdev;
   std::deque<device::Device> devices;
   std::unique_ptr<device::Process> process;
   std::unique_ptr<cm::Manager> manager;
@@ -124,8 +138,7 @@ auto joined(Open open) {
   const std::lock_guard lock(runtime_lock);
   std::unique_ptr<device::Process>& process = runtime->process;
   if (!process) {
-    process =
-        std::make_unique<device::Process>(std::make_unique<fabric::LocalFabric>(runtime->settings), runtime->memlock);
+    process = std::make_unique<device::Process>(runtime->make_fabric(), runtime->memlock);
     view::remove_unused_trees();
     if (first_thread_has_left) process->progress().end_with_the_program();
   }

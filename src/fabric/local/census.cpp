@@ -45,6 +45,15 @@ class Examiner {
   Examiner(const Registry& registry, const Member& member, os::Fd segment)
       : registry_(registry), member_(member), records_(std::make_shared<os::Segment>(std::move(segment))) {}
 
+  std::optional<WireFacts> examine_wire() {
+    const device::Header& header = records_.header();
+    if (!header.is_on_wire) return std::nullopt;
+    WireFacts facts{string_of(header.netdev)};
+    for (const char* name : device::WireCounters::kNames)
+      facts.packets.emplace_back(name, header.wire[facts.packets.size()]);
+    return facts;
+  }
+
   void list_queues(ProcessFacts& facts) {
     for_each(records_.header().qps, [&](uint32_t /*index*/, const device::QpRecord& qp) {
       if (qp.qp_num != 0 && qp.type != device::kXrcSrq) facts.qps.push_back(examine(qp));
@@ -85,7 +94,9 @@ class Examiner {
                   .sends = depths_of(qp.sends)};
     if (facts.type != IBV_QPT_UD && facts.state >= IBV_QPS_RTR && qp.dest_qp != 0) {
       facts.dest_qp = qp.dest_qp;
-      const ProcessId owner = registry_.find_qp(qp.dest_qp).process;
+      if (qp.is_remote)
+        facts.dest_address = std::bit_cast<adapter::IpAddress>(device::Gid{qp.dgid_prefix, qp.dgid_interface}).text();
+      const ProcessId owner = qp.is_remote ? 0 : registry_.find_qp(qp.dest_qp).process;
       facts.dest_pid = owner != 0 && registry_.is_alive(owner) ? registry_.pid_of(owner) : 0;
     }
     const auto& receives = segment.at<device::ReceiveQueueRecord>(qp.receives);
@@ -125,7 +136,10 @@ ProcessFacts examine_process(const Registry& registry, ProcessId process, const 
   }
   os::Fd segment = os::reopen(facts.pid, member.contact.segment, O_RDWR);
   facts.readable = static_cast<bool>(segment);
-  if (segment) Examiner(registry, member, std::move(segment)).list_queues(facts);
+  if (!segment) return facts;
+  Examiner examiner(registry, member, std::move(segment));
+  examiner.list_queues(facts);
+  facts.wire = examiner.examine_wire();
   return facts;
 }
 

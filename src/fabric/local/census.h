@@ -41,13 +41,19 @@ struct QpFacts {
   ibv_qp_type type;
   ibv_qp_state state;
   std::optional<uint32_t> dest_qp;
-  pid_t dest_pid;  // 0 if no process in sight has that QP
+  pid_t dest_pid;            // 0 if no process in sight has that QP
+  std::string dest_address;  // if it is reached over the wire
   uint32_t send_cq;
   uint32_t recv_cq;
   Depths sends;
   std::optional<Depths> receives;
   std::optional<uint32_t> srq;
   std::optional<DoorbellFacts> doorbell;
+};
+
+struct WireFacts {
+  std::string netdev;
+  std::vector<std::pair<const char*, uint64_t>> packets;
 };
 
 struct ProcessFacts {
@@ -57,6 +63,7 @@ struct ProcessFacts {
   std::vector<QpFacts> qps;
   std::vector<QueueFacts> cqs;
   std::vector<QueueFacts> srqs;
+  std::optional<WireFacts> wire;
 };
 
 struct TableFacts {

@@ -4,7 +4,6 @@
 #include <sys/random.h>
 
 #include "fabric/local/local_adapter.h"
-#include "fabric/local/local_link.h"
 
 namespace softhca::fabric {
 
@@ -64,10 +63,6 @@ void LocalFabric::read_messages() {
 
 std::unique_ptr<device::Adapter> LocalFabric::open_adapter(uint32_t position, const adapter::ResolvedAdapter& model) {
   return std::make_unique<LocalAdapter>(registry_, socket_, id_, position, model, node_);
-}
-
-std::unique_ptr<device::Link> LocalFabric::create_link() {
-  return std::make_unique<LocalLink>(registry_, peers_, own_, xrc_targets_);
 }
 
 void LocalFabric::before_fork() {

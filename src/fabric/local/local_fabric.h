@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fabric/local/local_link.h"
 #include "fabric/local/mailbox.h"
 #include "fabric/local/peers.h"
 
@@ -14,7 +15,7 @@ struct Settings {
 };
 
 // The fabric of one host: processes that reach each other through shared memory.
-class LocalFabric final : public device::Fabric {
+class LocalFabric : public device::Fabric {
  public:
   explicit LocalFabric(const Settings& settings);
 
@@ -24,7 +25,7 @@ class LocalFabric final : public device::Fabric {
 
   void join() noexcept override { registry_.enter(id_); }
   void leave() override;
-  void sleep(os::Instant deadline) override { socket_.wait(deadline, watched_); }
+  void sleep(os::Instant deadline) override { sleep_watching(deadline, -1, -1); }
   void read_messages() override;
   void serve() override { mailbox_.serve(guarded_, xrc_targets_, {id_, registry_}); }
 
@@ -32,7 +33,7 @@ class LocalFabric final : public device::Fabric {
 
   uint32_t bind_qp(uint32_t index) override { return registry_.bind_qp({id_, index}); }
   void unbind_qp(uint32_t qp_num) noexcept override { registry_.unbind_qp(qp_num); }
-  std::unique_ptr<device::Link> create_link() override;
+  std::unique_ptr<device::Link> create_link() override { return create_local_link(); }
 
   size_t check_memory(os::Range range, bool write) override { return adopter_.check_memory(range, write); }
   std::vector<device::Extent> expose(os::Range range, bool peers_have_access) override {
@@ -50,6 +51,18 @@ class LocalFabric final : public device::Fabric {
   void watch(int fd) {
     watched_ = fd;
     own_.call_attention();
+  }
+
+ protected:
+  void sleep_watching(os::Instant deadline, int one, int another) { socket_.wait(deadline, {watched_, one, another}); }
+  [[nodiscard]] Registry& own_registry() { return registry_; }
+  std::unique_ptr<LocalLink> create_local_link() {
+    return std::make_unique<LocalLink>(registry_, peers_, own_, xrc_targets_);
+  }
+  // Another way to act on this process.
+  template <class Host>
+  std::unique_ptr<Host> make_host() {
+    return std::make_unique<Host>(segment_, id_, socket_);
   }
 
  private:

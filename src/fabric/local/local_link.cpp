@@ -39,9 +39,26 @@ Verdict LocalLink::resolve(uint32_t qp_num) {
   return target_.qp != nullptr ? Verdict::kDone : Verdict::kNoAnswer;
 }
 
-void LocalLink::prepare(uint32_t dest_qp) {
+std::optional<bool> LocalLink::leads_to(uint32_t qp_num, const device::Gid& gid) {
   try {
-    resolve(dest_qp);
+    if (registry_.find_qp(qp_num).process == 0) return false;
+    const Verdict found = resolve(qp_num);
+    if (found != Verdict::kDone) return found == Verdict::kPending ? std::nullopt : std::optional(false);
+    const auto ports =
+        std::span(target_.host->header().ports)
+            .subspan(size_t{target_.qp->adapter % adapter::kMaxAdapters} * device::kMaxPorts, device::kMaxPorts);
+    return std::any_of(ports.begin(), ports.end(), [&](const device::PortRecord& port) {
+      return std::find(port.gids.begin(), port.gids.end(), gid) != port.gids.end();
+    });
+  } catch (const std::exception&) {
+    forget_target();
+    return std::nullopt;
+  }
+}
+
+void LocalLink::prepare(const device::Envelope& envelope) {
+  try {
+    resolve(envelope.dest_qp);
   } catch (const std::exception&) {
     // The first request tries again, and has a completion to fail with.
     forget_target();

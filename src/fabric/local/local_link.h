@@ -17,7 +17,10 @@ class LocalLink final : public device::Link {
         meter_(registry, own.id()) {}
   ~LocalLink() override;
 
-  void prepare(uint32_t dest_qp) override;
+  void prepare(const device::Envelope& envelope) override;
+  // Whether that number and that GID belong to one QP of this fabric. Nothing if that cannot be told yet.
+  std::optional<bool> leads_to(uint32_t qp_num, const device::Gid& gid);
+  [[nodiscard]] Meter& meter() { return meter_; }
   device::Reply transmit(const device::Request& request) override;
   void abandon() override {
     outbox_.withdraw();

@@ -197,7 +197,7 @@ bool Registry::is_cut(device::PortId near, device::PortId far) const {
   const auto adapter_of = [&](device::PortId port) -> AdapterRecord& {
     return adapter(port % kLivePorts / device::kMaxPorts);
   };
-  const bool leaves_node = far != 0 && adapter_of(near).node != adapter_of(far).node;
+  const bool leaves_node = far == kOtherHost || (far != 0 && adapter_of(near).node != adapter_of(far).node);
   const os::Instant now = os::Clock::now();
   const auto is_out = [&](device::PortId port) {
     const auto lasts = [&](device::Outage outage) {
@@ -206,7 +206,7 @@ bool Registry::is_cut(device::PortId near, device::PortId far) const {
     return port != 0 && (lasts(device::Outage::kLinkDown) || lasts(device::Outage::kCutOff) ||
                          (leaves_node && lasts(device::Outage::kCutFromOtherNodes)));
   };
-  return is_out(near) || is_out(far);
+  return is_out(near) || (far != kOtherHost && is_out(far));
 }
 
 Tally* Registry::claim_tally(ProcessId self) {
@@ -228,24 +228,40 @@ void Registry::release_tally(Tally& tally) {
 }
 
 // Numbers go round, so that one which a peer still remembers is not soon another QP's.
-uint32_t Registry::bind_qp(QpOwner owner) {
+bool Registry::take_qp_entry(uint32_t entry, QpOwner owner) {
   constexpr uint32_t kBackedAtOnce = 4096;
+  for (uint32_t backed = layout_->qps_backed; entry >= backed; backed = layout_->qps_backed) {
+    back(&layout_->qps[backed], kBackedAtOnce * sizeof(QpOwner));
+    layout_->qps_backed.compare_exchange_strong(backed, backed + kBackedAtOnce);
+  }
+  QpOwner before = layout_->qps[entry];
+  const bool is_free = before.process == 0 || is_gone(before.process);
+  return is_free && layout_->qps[entry].compare_exchange_strong(before, owner);
+}
+
+uint32_t Registry::bind_qp(QpOwner owner) {
   for (uint32_t tries = 0; tries < kQpNumbers; ++tries) {
     const uint32_t entry = layout_->qps_bound++ % kQpNumbers;
-    for (uint32_t backed = layout_->qps_backed; entry >= backed; backed = layout_->qps_backed) {
-      back(&layout_->qps[backed], kBackedAtOnce * sizeof(QpOwner));
-      layout_->qps_backed.compare_exchange_strong(backed, backed + kBackedAtOnce);
-    }
-    QpOwner before = layout_->qps[entry];
-    const bool is_free = before.process == 0 || is_gone(before.process);
-    if (is_free && layout_->qps[entry].compare_exchange_strong(before, owner)) return kFirstQpNumber + entry;
+    if (take_qp_entry(entry, owner)) return kFirstQpNumber + entry;
+  }
+  os::fail(ENOMEM);
+}
+
+uint32_t Registry::bind_qp(QpOwner owner, uint8_t top_byte, std::atomic<uint32_t>& next) {
+  constexpr uint32_t kChoices = (1 << 16) - kFirstQpNumber;
+  for (uint32_t tries = 0; tries < kChoices; ++tries) {
+    const uint32_t place = uint32_t{top_byte} << 16 | next++ % kChoices;
+    owner.high_bits = place / kQpNumbers;
+    if (take_qp_entry(place % kQpNumbers, owner)) return kFirstQpNumber + place;
   }
   os::fail(ENOMEM);
 }
 
 QpOwner Registry::find_qp(uint32_t qp_num) const {
-  const uint32_t entry = qp_num - kFirstQpNumber;
-  return entry < std::min(layout_->qps_backed.load(), kQpNumbers) ? layout_->qps[entry].load() : QpOwner{};
+  const uint32_t place = qp_num - kFirstQpNumber;
+  if (place % kQpNumbers >= layout_->qps_backed) return {};
+  const QpOwner owner = layout_->qps[place % kQpNumbers];
+  return owner.high_bits == place / kQpNumbers ? owner : QpOwner{};
 }
 
 }  // namespace softhca::fabric

@@ -105,7 +105,8 @@ struct SharedObjects {
 
 struct QpOwner {
   ProcessId process;
-  uint32_t index;
+  uint32_t index : 28;
+  uint32_t high_bits : 4;  // of the number, which its place in the table does not give
 };
 
 class Registry final : public device::Membership {
@@ -164,6 +165,8 @@ class Registry final : public device::Membership {
   // Null if that port's adapter has been replaced.
   [[nodiscard]] PortTotals* totals_of(device::PortId port) const;
 
+  // In place of a far port.
+  static constexpr device::PortId kOtherHost = UINT32_MAX;
   // Whether an outage keeps the two ports apart. `far` may be 0.
   [[nodiscard]] bool is_cut(device::PortId near, device::PortId far) const;
   // Until it is set, no port needs a look.
@@ -189,7 +192,9 @@ class Registry final : public device::Membership {
   }
 
   uint32_t bind_qp(QpOwner owner);
-  void unbind_qp(uint32_t qp_num) { layout_->qps[qp_num - kFirstQpNumber] = QpOwner{}; }
+  // A number with that top byte. The search begins at `next`, and advances it.
+  uint32_t bind_qp(QpOwner owner, uint8_t top_byte, std::atomic<uint32_t>& next);
+  void unbind_qp(uint32_t qp_num) { layout_->qps[(qp_num - kFirstQpNumber) % kQpNumbers] = QpOwner{}; }
   // The process is 0 if nobody has had that number.
   [[nodiscard]] QpOwner find_qp(uint32_t qp_num) const;
 
@@ -223,6 +228,7 @@ class Registry final : public device::Membership {
 
   Registry(Directory directory, os::Fd file);
 
+  bool take_qp_entry(uint32_t entry, QpOwner owner);
   void map_file();
   void create_file();
   void check_stamp() const;

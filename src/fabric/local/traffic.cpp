@@ -77,6 +77,17 @@ void Meter::count_copy(device::PortId near, device::PortId far, uint32_t bytes) 
   if (tally_ == &spare_) settle(registry_, spare_);
 }
 
+void Meter::count_packet(device::PortId near, bool was_sent, uint32_t bytes) {
+  // A tally that was taken over from a dead process may name a far port.
+  if (tally_->far != 0) {
+    settle(registry_, *tally_);
+    tally_->far = 0;
+  }
+  select(near, 0);
+  note(was_sent ? tally_->sent : tally_->fetched, bytes, 1);
+  if (tally_ == &spare_) settle(registry_, spare_);
+}
+
 PortTraffic measure_port(const Registry& registry, device::PortId port) {
   // A process that dies while it settles leaves the two counts apart for good, so the looks are bounded.
   constexpr int kLooks = 100;

@@ -46,6 +46,9 @@ class Meter {
   // For each receiver of a multicast, which has been counted as sent once.
   void count_copy(device::PortId near, device::PortId far, uint32_t bytes);
 
+  // A packet from another host, or the answer to one.
+  void count_packet(device::PortId near, bool was_sent, uint32_t bytes);
+
  private:
   void select(device::PortId near, device::PortId far);
 

@@ -79,6 +79,7 @@ bool is_infiniband(const device::Device& device) {
 }
 
 std::string interface_name(const device::Device& device, uint32_t port) {
+  if (device.netdev()) return device.netdev()->name;
   return fmt::format(SOFTHCA_INTERFACE_PREFIX "{}p{}", device.position(), port);
 }
 
@@ -136,7 +137,7 @@ std::string hardware_address(const device::Device& device, uint32_t port) {
 
 void describe_interface(const Folder& card, const device::Device& device, uint32_t port) {
   const Folder interface = card.class_device("net", interface_name(device, port));
-  interface.file("ifindex", "{}", kLoopbackIndex);
+  interface.file("ifindex", "{}", device.netdev() ? device.netdev()->index : kLoopbackIndex);
   interface.file("type", "{}", is_infiniband(device) ? 32 : 1);
   interface.file("address", "{}", hardware_address(device, port));
   interface.file("dev_port", "{}", port - 1);
@@ -240,6 +241,9 @@ Contents describe(const std::deque<device::Device>& devices) {
   return contents;
 }
 
-uint32_t gid_interface_index(const device::Device& device) { return is_infiniband(device) ? 0 : kLoopbackIndex; }
+uint32_t gid_interface_index(const device::Device& device) {
+  if (device.netdev()) return device.netdev()->index;
+  return is_infiniband(device) ? 0 : kLoopbackIndex;
+}
 
 }  // namespace softhca::preload::view

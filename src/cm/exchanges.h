@@ -1,0 +1,87 @@
+// Carries the connection manager's messages to other hosts, as datagrams that are repeated until they are answered.
+// To the manager each connection's exchange is a line, which delivers once and hangs up when the peer is gone.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "cm/lines.h"
+#include "device/process.h"
+#include "fabric/roce/roce_fabric.h"
+
+namespace softhca::cm {
+
+// Calls are made under the work lock, but for the first and the last.
+class Exchanges final : private fabric::roce::Management::Client, private device::Task {
+ public:
+  // `watcher` is attended when `receive` has something to do.
+  Exchanges(device::Process& process, fabric::roce::RoceFabric& fabric, const device::Device& device,
+            device::TaskId watcher);
+  Exchanges(const Exchanges&) = delete;
+  Exchanges& operator=(const Exchanges&) = delete;
+  ~Exchanges();
+
+  static bool has(LineId line) { return (line & kOnWire) != 0; }
+  [[nodiscard]] const adapter::Netdev& netdev() const { return netdev_; }
+  [[nodiscard]] fabric::roce::Management& management() { return management_; }
+
+  // As those of Lines. A line that a request has opened is released too.
+  LineId open(const Terminus& near, const Terminus& far, uint16_t space);
+  void release(LineId line);
+  void send(LineId line, const Message& message);
+  void receive(const std::function<void(LineId, const Message*)>& deliver);
+
+ private:
+  using Mad = fabric::roce::Mad;
+  static constexpr LineId kOnWire = LineId{1} << 63;
+
+  struct Exchange {
+    uint32_t id;
+    fabric::roce::Route route;
+    Mad request;  // the first message, whichever end sent it
+    bool is_passive;
+    uint32_t peer_id;
+    uint32_t peer_qp;
+    Serial serial;            // of the manager's id
+    std::optional<Mad> last;  // sent
+    bool is_released;
+    bool has_disconnect_request;
+    uint64_t disconnect_transaction;
+    os::Duration interval;
+    os::Instant gives_up_at;
+    os::Instant due = os::kNever;
+
+    [[nodiscard]] bool has_sent(Mad::Kind kind) const { return last && last->kind == kind; }
+    [[nodiscard]] bool is_requesting() const { return last && last->is_request() && peer_id == 0; }
+  };
+
+  bool take(const Mad& mad, const fabric::roce::Route& route, uint64_t listener) override;
+  void on_unreachable(const adapter::IpAddress& host, int error) override;
+  void before_exit() override;
+  void attend() override;
+
+  Exchange& add(const fabric::roce::Route& route);
+  void remove(Exchange& exchange);
+  [[nodiscard]] Mad mad_for(const Exchange& exchange, Mad::Kind kind) const;
+  void transmit(Exchange& exchange, const Mad& mad);
+  void schedule(Exchange& exchange, os::Instant when);
+  void keep_alive(Exchange& exchange);
+  bool take_request(const Mad& mad, const fabric::roce::Route& route, Serial listener);
+  void take_rejection(Exchange& exchange, const Mad& mad);
+  // With no message, the line hangs up.
+  void tell(const Exchange& exchange, std::optional<Message> message);
+
+  device::Process& process_;
+  fabric::roce::Management& management_;
+  const adapter::Netdev& netdev_;
+  const device::Device& device_;
+  device::TaskId watcher_;
+  std::map<uint32_t, Exchange> exchanges_;
+  std::map<std::pair<std::array<uint8_t, 16>, uint32_t>, uint32_t> by_requester_;
+  std::set<std::pair<os::Instant, uint32_t>> timers_;
+  std::deque<std::pair<LineId, std::optional<Message>>> told_;
+  device::Progress::Enrolment task_;
+};
+
+}  // namespace softhca::cm

@@ -1,0 +1,67 @@
+// Sending and receiving UDP datagrams in batches, with their routes.
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+#include <memory>
+
+#include "fabric/roce/icrc.h"
+#include "os/fd.h"
+
+namespace softhca::fabric::roce {
+
+struct alignas(cmsghdr) Ancillary {
+  std::array<char, 192> bytes;
+};
+
+// All that a msghdr points to.
+struct Outgoing {
+  // With a `segment` size, the kernel cuts the bytes into datagrams.
+  msghdr prepare(const Route& route, uint16_t port, Bytes bytes, uint16_t segment = 0);
+
+  sockaddr_in6 address;
+  iovec data;
+  Ancillary ancillary;
+};
+
+// The kernel may have joined several datagrams of one sender. All but the last have `segment` bytes.
+struct Arrival {
+  Route route;
+  Bytes bytes;
+  size_t segment;
+};
+
+class Arrivals {
+ public:
+  // Sets the socket up to report routes.
+  explicit Arrivals(const os::Fd& socket);
+
+  // What is waiting, or some of it. It is valid until the next call.
+  std::span<const Arrival> receive();
+
+ private:
+  static constexpr size_t kBatch = 8;
+  using Buffers = std::array<std::array<std::byte, 65536>, kBatch>;
+
+  void prepare(size_t index);
+
+  const os::Fd& socket_;
+  std::unique_ptr<Buffers> buffers_ = std::make_unique_for_overwrite<Buffers>();
+  std::array<mmsghdr, kBatch> headers_{};
+  std::array<sockaddr_in6, kBatch> sources_{};
+  std::array<iovec, kBatch> data_{};
+  std::array<Ancillary, kBatch> ancillary_{};
+  std::array<Arrival, kBatch> arrivals_{};
+};
+
+template <class Value>
+Value ancillary_value(const cmsghdr* item) {
+  Value value{};
+  std::memcpy(&value, CMSG_DATA(item), sizeof value);
+  return value;
+}
+
+}  // namespace softhca::fabric::roce

@@ -1,0 +1,34 @@
+// Which of this process's QPs take a multicast group's packets from other hosts.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "adapter/netdev.h"
+#include "device/fabric.h"
+#include "os/fd.h"
+
+namespace softhca::fabric::roce {
+
+class Groups {
+ public:
+  explicit Groups(const adapter::Netdev& netdev) : netdev_(netdev) {}
+
+  std::unique_ptr<device::Hold> join(const adapter::IpAddress& group, uint32_t qp_num);
+  std::vector<uint32_t> members(const adapter::IpAddress& group);
+
+ private:
+  class Membership;
+
+  struct Group {
+    os::Fd socket;  // of its own, since one may join only 20. The shared socket gets what any has joined
+    std::vector<uint32_t> members;
+  };
+
+  const adapter::Netdev& netdev_;
+  std::mutex mutex_;  // the program attaches while packets are being delivered
+  std::map<std::array<uint8_t, 16>, Group> groups_;
+};
+
+}  // namespace softhca::fabric::roce

@@ -1,0 +1,70 @@
+// How processes share port 4791. Each has a socket there, and a *lane*: a number that is the top byte of its QP numbers
+// and communication ids. It holds the lane by binding the port that it sends from. A BPF program steers each packet to
+// its lane's socket, and what still goes astray is passed on.
+#pragma once
+
+#include <bitset>
+#include <functional>
+#include <map>
+
+#include "fabric/roce/datagrams.h"
+#include "fabric/roce/marks.h"
+#include "os/clock.h"
+
+namespace softhca::fabric::roce {
+
+// Calls are made under the work lock.
+class Lanes {
+ public:
+  // Throws os::SetupError if the port or all lanes are taken.
+  explicit Lanes(const adapter::Netdev& netdev);
+
+  [[nodiscard]] uint8_t own() const { return own_; }
+  [[nodiscard]] uint16_t source_port() const { return kFirstPort + own_; }
+  [[nodiscard]] const os::Fd& shared_socket() const { return shared_; }
+  [[nodiscard]] const os::Fd& own_socket() const { return own_socket_; }
+  [[nodiscard]] const Marks& marks() const { return marks_; }
+
+  // True if the datagram was no packet, but a neighbour's question.
+  bool answer_probe(const Route& route, Bytes datagram);
+  // Reads the own socket, and calls `take` with each packet that a neighbour has passed on.
+  void receive(const std::function<void(const Route&, Bytes)>& take);
+
+  // For a packet that the kernel should have steered elsewhere. False if nobody has that lane.
+  bool note_stray(uint8_t lane);
+  void pass_on(uint8_t lane, const Route& route, Bytes packet);
+
+  // Returns when it must be called again.
+  os::Instant attend();
+  void close_in_child();
+
+ private:
+  // Above the ports that Linux hands out, and within those that RoCEv2 asks for.
+  static constexpr uint16_t kFirstPort = 0xf000;
+  // The next would be the top byte of the multicast QP.
+  static constexpr uint32_t kLanes = 255;
+
+  [[nodiscard]] bool is_from_neighbour(const Route& route) const;
+  [[nodiscard]] std::bitset<256> find_taken() const;
+  void send(uint16_t port, Bytes bytes);
+  void survey();
+  void steer();
+
+  const adapter::Netdev& netdev_;
+  Marks marks_;
+  os::Fd own_socket_;
+  uint8_t own_ = 0;
+  os::Fd mark_;
+  os::Fd shared_;
+  Arrivals arrivals_{own_socket_};
+
+  std::bitset<256> taken_;
+  uint8_t surveys_ = 0;
+  std::map<uint8_t, uint8_t> places_;  // by lane: where the kernel keeps its socket among those on the port
+  os::Instant surveyed_at_{};
+  os::Instant survey_at_ = os::kNever;
+  os::Instant steer_at_ = os::kNever;
+  os::Instant check_at_ = os::kNever;
+};
+
+}  // namespace softhca::fabric::roce

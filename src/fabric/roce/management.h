@@ -1,0 +1,69 @@
+// QP 1: brings the connection manager's datagrams to the right process, and answers those that have none.
+#pragma once
+
+#include <map>
+
+#include "fabric/local/claims.h"
+#include "fabric/roce/lanes.h"
+#include "fabric/roce/mad.h"
+#include "fabric/roce/transmitter.h"
+
+namespace softhca::fabric::roce {
+
+// Calls are made under the work lock.
+class Management {
+ public:
+  class Client {
+   public:
+    // `route` leads back to the sender. `listener` is for a request. False if it knows no such communication id.
+    virtual bool take(const Mad& mad, const Route& route, uint64_t listener) = 0;
+    // An ICMP message has come about that host. With ECONNREFUSED, nothing there speaks RoCE.
+    virtual void on_unreachable(const adapter::IpAddress& host, int error) = 0;
+    virtual void before_exit() = 0;
+
+   protected:
+    ~Client() = default;
+  };
+
+  Management(Lanes& lanes, Transmitter& transmitter, device::WireCounters& counters);
+
+  // Null for none.
+  void serve(Client* client) { client_ = client; }
+  [[nodiscard]] uint8_t lane() const { return lanes_.own(); }
+
+  // Throws EADDRINUSE if a process of another fabric listens there.
+  void advertise(uint64_t listener, const Claim::Terms& terms);
+  void withdraw(uint64_t listener) { listeners_.erase(listener); }
+  void send(const Route& route, const Mad& mad);
+
+  // What is received waits for `dispatch`, whose answers could not be sent in the middle of a burst.
+  void receive(const Route& route, const Packet& packet, Bytes datagram, bool was_passed_on);
+  void dispatch();
+  void read_errors();
+  void before_exit();
+  void close_in_child() { listeners_.clear(); }
+
+ private:
+  struct Listener {
+    uint8_t lane;
+    uint64_t serial;
+  };
+
+  struct Waiting {
+    Route back;
+    Mad mad;
+    uint64_t listener;  // 0 if there is none
+  };
+
+  [[nodiscard]] std::optional<Listener> find_listener(uint16_t space, uint16_t port, const std::string& address) const;
+  void turn_away(const Route& back, const Mad& mad);
+
+  Lanes& lanes_;
+  Transmitter& transmitter_;
+  device::WireCounters& counters_;
+  Client* client_ = nullptr;
+  std::map<uint64_t, os::Fd> listeners_;
+  std::vector<Waiting> waiting_;
+};
+
+}  // namespace softhca::fabric::roce

@@ -1,0 +1,41 @@
+#include "fabric/roce/marks.h"
+
+#include <fmt/format.h>
+#include <sys/socket.h>
+
+#include <cstddef>
+#include <cstdio>
+#include <memory>
+
+#include "os/datagram_socket.h"
+#include "os/error.h"
+
+namespace softhca::fabric::roce {
+
+Marks::Marks(const adapter::Netdev& netdev) : prefix_(fmt::format("@softhca/{}/{}/", geteuid(), netdev.index)) {}
+
+os::Fd Marks::leave(std::string_view topic, std::string_view text) const {
+  const std::string name = fmt::format("{}{}/{}", prefix_, topic, text);
+  sockaddr_un address = os::unix_address(name);
+  address.sun_path[0] = '\0';
+  // It never listens, so nobody can connect to it.
+  os::Fd mark(os::checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)));
+  os::checked(
+      bind(mark.get(), reinterpret_cast<const sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + name.size()));
+  return mark;
+}
+
+std::vector<std::string> Marks::find(std::string_view topic) const {
+  const std::string start = fmt::format(" {}{}/", prefix_, topic);
+  const std::unique_ptr<FILE, int (*)(FILE*)> list(std::fopen("/proc/thread-self/net/unix", "re"), std::fclose);
+  if (!list) os::fail_setup("cannot read /proc/net/unix");
+  std::vector<std::string> found;
+  for (std::array<char, 256> buffer{}; std::fgets(buffer.data(), buffer.size(), list.get()) != nullptr;) {
+    const std::string_view line(buffer.data());
+    if (const size_t at = line.find(start); at != std::string_view::npos)
+      found.emplace_back(line.substr(at + start.size(), line.size() - at - start.size() - 1));
+  }
+  return found;
+}
+
+}  // namespace softhca::fabric::roce

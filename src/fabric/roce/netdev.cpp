@@ -1,0 +1,145 @@
+#include "fabric/roce/netdev.h"
+
+#include <fmt/format.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <memory>
+#include <set>
+
+#include "fabric/roce/marks.h"
+#include "fabric/roce/packet.h"
+#include "os/error.h"
+
+namespace softhca::fabric::roce {
+namespace {
+
+int rank_of(const adapter::IpAddress& address) {
+  const auto in6 = std::bit_cast<in6_addr>(address);
+  if (address.is_ipv4()) return 0;
+  return IN6_IS_ADDR_LINKLOCAL(&in6) ? 2 : 1;
+}
+
+os::Fd open_socket() {
+  constexpr int kType = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
+  os::Fd both(socket(AF_INET6, kType, 0));
+  // Clusters often boot with IPv6 left out.
+  if (!both && errno == EAFNOSUPPORT) return os::Fd(os::checked(socket(AF_INET, kType, 0)));
+  os::checked(both.get());
+  set_option(both, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  return both;
+}
+
+}  // namespace
+
+adapter::Netdev find_netdev(const std::string& name) {
+  ifaddrs* first = nullptr;
+  os::checked(getifaddrs(&first));
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  adapter::Netdev netdev{name};
+  std::set<std::string> names;
+  bool is_up = false;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    // An address may have a label, such as eth0:1.
+    const std::string owner(entry->ifa_name, std::strcspn(entry->ifa_name, ":"));
+    names.insert(owner);
+    if (owner != name) continue;
+    is_up = is_up || (entry->ifa_flags & IFF_UP) != 0;
+    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+    if (family == AF_INET || family == AF_INET6) netdev.addresses.push_back(ip_of(entry->ifa_addr));
+  }
+  if (!names.contains(name))
+    throw os::SetupError(
+        ENODEV, fmt::format("there is no network interface {:?}; this host has {}", name, fmt::join(names, ", ")));
+  if (netdev.addresses.empty())
+    throw os::SetupError(EADDRNOTAVAIL, fmt::format("{} has no IP address, and RoCEv2 needs one for a GID", name));
+  if (!is_up) throw os::SetupError(ENETDOWN, fmt::format("{0} is down; `ip link set {0} up` starts it", name));
+  std::stable_sort(netdev.addresses.begin(), netdev.addresses.end(),
+                   [](const auto& one, const auto& other) { return rank_of(one) < rank_of(other); });
+
+  ifreq request{};
+  name.copy(request.ifr_name, IFNAMSIZ - 1);
+  os::checked(ioctl(open_socket().get(), SIOCGIFMTU, &request));
+  netdev.mtu = request.ifr_mtu;
+  netdev.index = if_nametoindex(name.c_str());
+  return netdev;
+}
+
+void set_option(const os::Fd& socket, int level, int name, int value) {
+  // A socket for IPv4 alone has none of IPv6's.
+  if (setsockopt(socket.get(), level, name, &value, sizeof value) != 0 &&
+      (level != IPPROTO_IPV6 || errno != ENOPROTOOPT))
+    os::fail_setup(fmt::format("cannot set option {} at level {} of a UDP socket", name, level));
+}
+
+os::Fd open_udp(const adapter::Netdev& netdev) {
+  os::Fd socket = open_socket();
+  set_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(netdev.index));
+  return socket;
+}
+
+bool bind_port(const os::Fd& socket, uint16_t port) {
+  sockaddr_in6 address{};
+  socklen_t size = sizeof address;
+  // This gives the wildcard of the socket's family. The port has the same place in both.
+  os::checked(getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size));
+  address.sin6_port = htons(port);
+  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), size) == 0) return true;
+  if (errno != EADDRINUSE) os::fail_setup(fmt::format("cannot bind UDP port {}", port));
+  return false;
+}
+
+os::Fd open_roce_port(const adapter::Netdev& netdev) {
+  os::Fd socket = open_udp(netdev);
+  set_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
+  if (!bind_port(socket, kRocePort)) {
+    throw os::SetupError(
+        EADDRINUSE,
+        fmt::format("UDP port {0} on {1} is in use. Soft-RoCE holds it while the module rdma_rxe is loaded, and so "
+                    "does another user's softhca; `ss -uanp sport = {0}` shows it. Unload the module, or use a network "
+                    "namespace",
+                    kRocePort, netdev.name));
+  }
+  return socket;
+}
+
+void check_port_is_free(const adapter::Netdev& netdev) {
+  // A socket that came and went among those of running processes would upset their steering.
+  if (Marks(netdev).find("lane").empty()) open_roce_port(netdev);
+}
+
+std::optional<adapter::IpAddress> source_for(const adapter::Netdev& netdev, const adapter::IpAddress& destination) {
+  const os::Fd socket = open_udp(netdev);
+  sockaddr_in6 address = socket_address(destination, kRocePort);
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  if (connect(socket.get(), generic, size) != 0 || getsockname(socket.get(), generic, &size) != 0) return std::nullopt;
+  // The kernel may prefer an address that is not in the GID table.
+  for (const adapter::IpAddress& own : netdev.addresses) {
+    if (netdev.has(ip_of(generic)) ? own == ip_of(generic) : own.is_ipv4() == destination.is_ipv4()) return own;
+  }
+  return std::nullopt;
+}
+
+sockaddr_in6 socket_address(const adapter::IpAddress& address, uint16_t port) {
+  if (!address.is_ipv4())
+    return {.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = std::bit_cast<in6_addr>(address)};
+  const sockaddr_in v4{AF_INET, htons(port), {htonl(address.ipv4())}};
+  sockaddr_in6 result{};
+  std::memcpy(&result, &v4, sizeof v4);
+  return result;
+}
+
+adapter::IpAddress ip_of(const sockaddr* address) {
+  if (address->sa_family == AF_INET6)
+    return std::bit_cast<adapter::IpAddress>(reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
+  sockaddr_in v4{};
+  std::memcpy(&v4, address, sizeof v4);
+  return adapter::IpAddress::from_ipv4(ntohl(v4.sin_addr.s_addr));
+}
+
+}  // namespace softhca::fabric::roce

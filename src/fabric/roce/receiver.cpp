@@ -1,0 +1,218 @@
+#include "fabric/roce/receiver.h"
+
+#include <bit>
+
+#include "device/announcement.h"
+
+namespace softhca::fabric::roce {
+namespace {
+
+using device::Cause;
+using device::WireCounters;
+
+// The headers of RC and UC do not name the sender's QP, nor any its MTU, so those are the receiver's own.
+device::Envelope envelope_of(const Route& route, const Headers& headers, const device::QpRecord& qp) {
+  const bool is_datagram = headers.service == Service::kUd;
+  const ibv_qp_type connected = headers.service == Service::kRc ? IBV_QPT_RC : IBV_QPT_UC;
+  return {.sgid = std::bit_cast<device::Gid>(route.source),
+          .dgid = std::bit_cast<device::Gid>(route.destination),
+          .src_qp = is_datagram ? headers.src_qp : uint32_t{qp.dest_qp},
+          .dest_qp = qp.qp_num,
+          .qkey = headers.qkey,
+          .traffic_class = route.traffic_class,
+          .hop_limit = route.hop_limit,
+          .global = true,
+          // A GID of version 1 is carried as version 2 too.
+          .framing = is_datagram ? device::Framing::kRoceV2 : device::Framing{qp.framing},
+          .qp_type = static_cast<uint8_t>(is_datagram ? IBV_QPT_UD : connected),
+          .mtu = qp.mtu,
+          .pkey_valid = headers.in_default_partition};
+}
+
+}  // namespace
+
+class Receiver::Execution final : public Executor {
+ public:
+  Execution(Receiver& receiver, device::QpRecord& qp, const device::Envelope& envelope)
+      : receiver_(receiver), qp_(qp), envelope_(envelope) {}
+
+  device::Reply execute(const device::Operation& operation, uint32_t offset, Room data, Cause defect) override {
+    WireHost& host = *receiver_.host_;
+    const iovec span{data.data(), data.size()};
+    device::Envelope envelope = envelope_;
+    // For the checker: the least MTU that the sender can have.
+    if (defect == Cause::kUnequalMtus) envelope.mtu = std::bit_width((std::max<size_t>(data.size(), 256) - 1) >> 7);
+    const device::Request request{envelope, operation, qp_.expected_psn, offset, {&span, 0, data.size()}, nullptr,
+                                  true,     defect};
+    host.expect(operation.is_send() && !request.is_last() ? SIZE_MAX : operation.length - offset);
+    device::Reply reply = device::respond(host, qp_, request, receiver_.agent_);
+    // A neighbour is delivering a datagram to the same QP.
+    for (int tries = 0; reply.verdict == device::Verdict::kPending && tries < 100; ++tries) {
+      sched_yield();
+      reply = device::respond(host, qp_, request, receiver_.agent_);
+    }
+    if (reply.verdict == device::Verdict::kDone && operation.fetches())
+      receiver_.neighbours_->meter().count_packet(host.header().ports.at(qp_.port).id, true, data.size());
+    return reply;
+  }
+
+ private:
+  Receiver& receiver_;
+  device::QpRecord& qp_;
+  const device::Envelope& envelope_;
+};
+
+Receiver::Receiver(Wire& wire, device::Progress& progress, std::unique_ptr<WireHost> host,
+                   std::unique_ptr<LocalLink> neighbours)
+    : wire_(wire),
+      progress_(progress),
+      host_(std::move(host)),
+      neighbours_(std::move(neighbours)),
+      agent_{host_->id(), wire.registry},
+      arrivals_(wire.lanes.shared_socket()) {}
+
+template <class Visit>
+bool Receiver::with_qp(uint32_t qp_num, Visit visit) {
+  const QpOwner owner = wire_.registry.find_qp(qp_num);
+  const auto found = owner.process == agent_.id ? wire_.links.find(owner.index) : wire_.links.end();
+  if (found == wire_.links.end()) return false;
+  const device::Announcement announced(host_->header(), agent_.id, device::Subject::qp(owner.index), wire_.registry);
+  device::QpRecord& qp = *host_->find(host_->header().qps, owner.index);
+  if (!announced || qp.qp_num != qp_num) return false;
+  visit(qp, *found->second);
+  return true;
+}
+
+template <class Take>
+void Receiver::in_batch(bool may_hold_acks, Take take) {
+  host_->forget_pages();
+  touched_.clear();
+  answered_.clear();
+  {
+    Transmitter::Burst burst(wire_.transmitter);
+    take(burst);
+    acknowledge(burst, may_hold_acks);
+  }
+  // Before the connection manager's turn, so that a disconnection does not flush what has been acknowledged.
+  for (const device::TaskId task : answered_) progress_.attend(task);
+  wire_.management.dispatch();
+}
+
+bool Receiver::take_packets(bool may_hold_acks) {
+  const std::span<const Arrival> arrivals = arrivals_.receive();
+  if (arrivals.empty()) return false;
+  in_batch(may_hold_acks, [&](Transmitter::Burst& burst) {
+    for (const auto& [route, bytes, segment] : arrivals) {
+      if (wire_.lanes.answer_probe(route, bytes)) continue;
+      size_t at = 0;
+      uint32_t index = 0;
+      do {
+        take(route, bytes.subspan(at, std::min(segment, bytes.size() - at)), index++, burst);
+      } while ((at += segment) < bytes.size());
+    }
+  });
+  return true;
+}
+
+void Receiver::take_passed_on() {
+  in_batch(false, [&](Transmitter::Burst& burst) {
+    wire_.lanes.receive([&](const Route& route, Bytes datagram) { take(route, datagram, std::nullopt, burst); });
+  });
+}
+
+void Receiver::continue_reading() {
+  in_batch(false, [&](Transmitter::Burst& burst) {
+    for (const Touched& one : std::exchange(reading_, {})) {
+      with_qp(one.qp_num, [&](device::QpRecord& qp, WireLink& link) {
+        const device::Envelope envelope = envelope_of(one.arrival, {.service = Service::kRc}, qp);
+        Execution execution(*this, qp, envelope);
+        burst.aim(link.route_back(one.arrival));
+        link.responder().continue_reading(execution, burst);
+        touch(one.qp_num, one.arrival, false);
+      });
+    }
+  });
+}
+
+// `segment` is its place among those that came together, or nothing if a neighbour has passed it on.
+void Receiver::take(const Route& route, Bytes datagram, std::optional<uint32_t> segment, Transmitter::Burst& burst) {
+  WireCounters& counters = wire_.counters;
+  counters.add(WireCounters::kReceived);
+  const std::optional<Packet> packet = parse_packet(datagram);
+  const std::optional<uint32_t> fragment =
+      packet ? check_icrc(route, fragment_word(segment.value_or(0)), datagram) : std::nullopt;
+  if (segment) wire_.capture.add(route, fragment.value_or(fragment_word(0)), datagram);
+  if (!packet || !fragment) return counters.add(packet ? WireCounters::kBadCrc : WireCounters::kMalformed);
+
+  const uint32_t qp_num = packet->headers.dest_qp;
+  const uint8_t lane = qp_num >> 16;
+  if (route.destination.is_multicast()) return deliver_multicast(route, *packet, burst);
+  if (!wire_.netdev.has(route.destination)) return counters.add(WireCounters::kMisaddressed);
+  if (qp_num == kManagementQp) return wire_.management.receive(route, *packet, datagram, !segment);
+  if (lane == wire_.lanes.own()) return deliver(qp_num, route, *packet, burst);
+  if (!segment || !wire_.lanes.note_stray(lane)) return counters.add(WireCounters::kMisaddressed);
+  wire_.lanes.pass_on(lane, route, datagram);
+  counters.add(WireCounters::kForwarded);
+}
+
+void Receiver::deliver_multicast(const Route& route, const Packet& packet, Transmitter::Burst& burst) {
+  const Headers& headers = packet.headers;
+  if (headers.service != Service::kUd || headers.dest_qp != device::kMulticastQp)
+    return wire_.counters.add(WireCounters::kMisaddressed);
+  // A sender on this fabric has delivered it already.
+  if (wire_.netdev.has(route.source) ||
+      neighbours_->leads_to(headers.src_qp, std::bit_cast<device::Gid>(route.source)).value_or(false))
+    return;
+  for (const uint32_t member : wire_.groups.members(route.destination)) deliver(member, route, packet, burst);
+}
+
+void Receiver::deliver(uint32_t qp_num, const Route& route, const Packet& packet, Transmitter::Burst& burst) {
+  const Headers& headers = packet.headers;
+  bool is_accepted = false;
+  with_qp(qp_num, [&](device::QpRecord& qp, WireLink& link) {
+    const device::Envelope envelope = envelope_of(route, headers, qp);
+    const device::PortId port = host_->header().ports.at(qp.port).id;
+    is_accepted = device::accepts(*host_, qp, envelope);
+    if (!is_accepted || wire_.is_cut(port)) return;
+    if (headers.opcode != Opcode::kAcknowledge) neighbours_->meter().count_packet(port, false, packet.payload.size());
+
+    Execution execution(*this, qp, envelope);
+    if (headers.service == Service::kUd) {
+      device::Operation operation{};
+      update_operation(headers, operation);
+      operation.length = packet.payload.size();
+      is_accepted = execution.execute(operation, 0, unconst(packet.payload), Cause::kNone).cause != Cause::kWrongQkey;
+      return;
+    }
+    touch(qp_num, route, headers.is_response());
+    if (headers.is_response()) return link.deposit(packet);
+    burst.aim(link.route_back(route));
+    link.responder().receive(packet, execution, burst);
+  });
+  if (!is_accepted) wire_.counters.add(WireCounters::kMisaddressed);
+}
+
+void Receiver::touch(uint32_t qp_num, const Route& route, bool has_responses) {
+  const auto found =
+      std::find_if(touched_.rbegin(), touched_.rend(), [&](const Touched& one) { return one.qp_num == qp_num; });
+  Touched& entry = found != touched_.rend() ? *found : touched_.emplace_back(Touched{qp_num, route});
+  entry.has_responses = entry.has_responses || has_responses;
+}
+
+void Receiver::acknowledge(Transmitter::Burst& burst, bool may_hold) {
+  for (const Touched& one : touched_) {
+    with_qp(one.qp_num, [&](device::QpRecord& qp, WireLink& link) {
+      if (one.has_responses) answered_.push_back(qp.task);
+      ResponderEngine& responder = link.responder();
+      const auto is_this = [&](const Touched& other) { return other.qp_num == one.qp_num; };
+      if (responder.is_reading() && std::none_of(reading_.begin(), reading_.end(), is_this)) reading_.push_back(one);
+      const std::optional<Headers> ack = responder.take_ack();
+      if (!ack) return;
+      if (may_hold && !burst.is_used()) return wire_.transmitter.hold(link.route_back(one.arrival), *ack);
+      burst.aim(link.route_back(one.arrival));
+      burst.send(*ack);
+    });
+  }
+}
+
+}  // namespace softhca::fabric::roce

@@ -1,0 +1,115 @@
+#include "fabric/roce/roce_fabric.h"
+
+#include <poll.h>
+#include <sys/random.h>
+
+#include <bit>
+
+#include "device/process.h"
+#include "os/error.h"
+
+namespace softhca::fabric::roce {
+
+RoceFabric::RoceFabric(const Settings& settings, const adapter::Netdev& netdev, const std::string& capture)
+    : LocalFabric(settings), wire_(netdev, capture, own_registry(), self().header().wire) {
+  device::Header& header = self().header();
+  header.is_on_wire = true;
+  netdev.name.copy(header.netdev.data(), header.netdev.size() - 1);
+  for (Room rest = std::as_writable_bytes(std::span(header.key_rounds)); !rest.empty();) {
+    rest = rest.subspan(os::checked(TEMP_FAILURE_RETRY(getrandom(rest.data(), rest.size(), 0))));
+  }
+  // At random, so that a late packet for an earlier process finds no QP. Linux also rejects a number that it has just
+  // seen.
+  uint16_t first_qp = 0;
+  os::checked(getentropy(&first_qp, sizeof first_qp));
+  next_qp_ = first_qp;
+}
+
+void RoceFabric::start(device::Process& process) {
+  progress_ = &process.progress();
+  task_.emplace(*progress_);
+  task_->start(*this);
+  const auto paused = progress_->pause();
+  receiver_.emplace(wire_, *progress_, make_host<WireHost>(), create_local_link());
+  has_started_ = true;
+  self().call_attention();
+}
+
+void RoceFabric::stop() {
+  has_started_ = false;
+  receiver_.reset();
+  task_.reset();
+}
+
+void RoceFabric::sleep(os::Instant deadline) {
+  if (!has_started_) return LocalFabric::sleep(deadline);
+  sleep_watching(deadline, wire_.lanes.own_socket().get(),
+                 wire_.vigil.is_left_to_pollers() ? -1 : wire_.lanes.shared_socket().get());
+}
+
+void RoceFabric::read_messages() {
+  if (has_started_) {
+    wire_.transmitter.release();
+    wire_.vigil.review(receiver_->take_packets(false));
+    receiver_->take_passed_on();
+    wire_.management.read_errors();
+    plan();
+  }
+  LocalFabric::read_messages();
+}
+
+void RoceFabric::attend() {
+  if (receiver_->is_reading()) receiver_->continue_reading();
+  plan();
+}
+
+void RoceFabric::plan() {
+  task_->attend_at(wire_.lanes.attend());
+  if (wire_.vigil.is_left_to_pollers()) task_->attend_at(os::Clock::now() + Vigil::kTick);
+  if (receiver_->is_reading()) task_->attend_at(os::Clock::now());
+}
+
+bool RoceFabric::has_packets() {
+  wire_.vigil.note_poll();
+  wire_.transmitter.release();
+  pollfd readable{wire_.lanes.shared_socket().get(), POLLIN};
+  return ::poll(&readable, 1, 0) > 0;
+}
+
+void RoceFabric::take_packets() {
+  receiver_->take_packets(wire_.vigil.is_conversing());
+  // Long work must not look like an absence.
+  wire_.vigil.note_poll();
+  if (receiver_->is_reading()) plan();
+}
+
+void RoceFabric::expect_sleep() {
+  wire_.vigil.expect_absence();
+  if (wire_.vigil.is_left_to_pollers()) self().wake();
+}
+
+void RoceFabric::before_exit() {
+  wire_.transmitter.release();
+  wire_.management.before_exit();
+}
+
+void RoceFabric::after_fork_in_child() {
+  LocalFabric::after_fork_in_child();
+  Transmitter::abandon_in_child();
+  wire_.management.close_in_child();
+  wire_.lanes.close_in_child();
+}
+
+uint32_t RoceFabric::bind_qp(uint32_t index) {
+  return own_registry().bind_qp({self().id(), index}, wire_.lanes.own(), next_qp_);
+}
+
+std::unique_ptr<device::Link> RoceFabric::create_link_for(device::QpRecord& qp, device::Backlog& backlog) {
+  return std::make_unique<WireLink>(wire_, *progress_, qp, backlog, create_local_link());
+}
+
+std::unique_ptr<device::Hold> RoceFabric::join_group(const device::Gid& group, uint32_t qp_num) {
+  return wire_.groups.join(std::bit_cast<adapter::IpAddress>(group), qp_num);
+}
+
+}  // namespace softhca::fabric::roce

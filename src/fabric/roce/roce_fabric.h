@@ -1,0 +1,43 @@
+// The fabric of one host, with a way to the others: RoCEv2 on a UDP socket.
+#pragma once
+
+#include "fabric/local/local_fabric.h"
+#include "fabric/roce/receiver.h"
+
+namespace softhca::fabric::roce {
+
+class RoceFabric final : public LocalFabric, private device::Task {
+ public:
+  // `capture` is a file's path, or empty.
+  RoceFabric(const Settings& settings, const adapter::Netdev& netdev, const std::string& capture);
+
+  void start(device::Process& process) override;
+  void stop() override;
+  void sleep(os::Instant deadline) override;
+  void read_messages() override;
+  bool has_packets() override;
+  void take_packets() override;
+  void expect_sleep() override;
+  void before_exit() override;
+  void after_fork_in_child() override;
+
+  uint32_t bind_qp(uint32_t index) override;
+  std::unique_ptr<device::Link> create_link_for(device::QpRecord& qp, device::Backlog& backlog) override;
+  std::unique_ptr<device::Hold> join_group(const device::Gid& group, uint32_t qp_num) override;
+
+  [[nodiscard]] Management& management() { return wire_.management; }
+  [[nodiscard]] const adapter::Netdev& netdev() const { return wire_.netdev; }
+
+ private:
+  void attend() override;
+  void plan();
+
+  Wire wire_;
+  std::atomic<uint32_t> next_qp_{0};
+  device::Progress* progress_ = nullptr;
+  std::optional<device::Progress::Enrolment> task_;
+  std::optional<Receiver> receiver_;
+  std::atomic<bool> has_started_{false};
+};
+
+}  // namespace softhca::fabric::roce

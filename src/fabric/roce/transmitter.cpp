@@ -1,0 +1,150 @@
+#include "fabric/roce/transmitter.h"
+
+#include <fmt/format.h>
+#include <poll.h>
+
+#include "fabric/roce/netdev.h"
+#include "os/error.h"
+#include "os/thread.h"
+
+namespace softhca::fabric::roce {
+
+Transmitter::Transmitter(const os::Fd& socket, uint16_t source_port, const Capture& capture,
+                         device::WireCounters& counters)
+    : socket_(socket), source_port_(source_port), capture_(capture), counters_(counters) {
+  // With DF, and on a socket that is not connected, IPv4's identification is one that the CRC can foresee.
+  set_option(socket, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+  set_option(socket, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+  // This host's members of a group are reached through shared memory.
+  set_option(socket, IPPROTO_IP, IP_MULTICAST_LOOP, 0);
+  set_option(socket, IPPROTO_IPV6, IPV6_MULTICAST_LOOP, 0);
+  slots_.reserve(kMostPackets);
+}
+
+Transmitter::~Transmitter() { release(); }
+
+Room Transmitter::Burst::begin(const Headers& headers, size_t payload) {
+  if (!lock_) lock_.lock();
+  const Layout layout = write_headers(headers, payload, transmitter_.make_room());
+  size_ = layout.size;
+  return layout.payload;
+}
+
+void Transmitter::Burst::commit() { transmitter_.add(route_, size_); }
+
+Transmitter::Burst::~Burst() {
+  if (lock_) transmitter_.finish();
+}
+
+void Transmitter::hold(const Route& route, const Headers& ack) {
+  const std::lock_guard lock(mutex_);
+  held_.emplace_back(route, ack);
+  holding_ = this;
+}
+
+void Transmitter::release() {
+  if (holding_ == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  finish();
+}
+
+void Transmitter::release_at_exit() {
+  Transmitter* transmitter = holding_;
+  if (transmitter == nullptr || transmitter->pid_ != getpid()) return;
+  if (const std::unique_lock lock(transmitter->mutex_, std::try_to_lock); lock) transmitter->finish();
+}
+
+Room Transmitter::make_room() {
+  if (slots_.size() == kMostPackets || buffer_->size() - filled_ < kMaxPacket) flush();
+  return Room(*buffer_).subspan(filled_);
+}
+
+void Transmitter::add(Route route, size_t size) {
+  constexpr uint8_t kUsualHopLimit = 64;
+  // The checker names this mistake. On a wire nothing comes of it.
+  if (route.source.is_ipv4() != route.destination.is_ipv4()) return;
+  route.source_port = source_port_;
+  if (route.hop_limit == 0) route.hop_limit = kUsualHopLimit;
+  slots_.push_back({route, static_cast<uint32_t>(filled_), static_cast<uint32_t>(size)});
+  filled_ += size;
+}
+
+void Transmitter::finish() {
+  for (const auto& [route, ack] : held_) add(route, write_headers(ack, 0, make_room()).size);
+  held_.clear();
+  flush();
+  // Only now, so that whoever finds none held knows that they have gone out.
+  holding_.store(nullptr, std::memory_order_release);
+}
+
+void Transmitter::flush() {
+  const os::CancellationBlock uncancellable;
+  for (size_t first = 0; first < slots_.size();) first = send_from(first);
+  counters_.add(device::WireCounters::kSent, slots_.size());
+  slots_.clear();
+  filled_ = 0;
+}
+
+// How many the kernel can cut from one buffer: all of one size and route, but that the last may be shorter.
+size_t Transmitter::run_from(size_t first) const {
+  constexpr size_t kMostSegments = 64;
+  constexpr size_t kMostBytes = UINT16_MAX - kMaxIpUdpBytes;
+  const Slot& head = slots_[first];
+  const size_t most = segments_ ? std::min({slots_.size() - first, kMostSegments, kMostBytes / head.size}) : 1;
+  size_t count = 1;
+  while (count < most && slots_[first + count - 1].size == head.size && slots_[first + count].size <= head.size &&
+         slots_[first + count].route == head.route)
+    ++count;
+  return count;
+}
+
+// Returns the first that is still to be sent.
+size_t Transmitter::send_from(size_t first) {
+  const auto bytes_of = [&](const Slot& slot) { return Room(*buffer_).subspan(slot.offset, slot.size); };
+  size_t count = 0;
+  for (size_t next = first; next < slots_.size(); ++count) {
+    const std::span run(&slots_[next], run_from(next));
+    for (size_t i = 0; i < run.size(); ++i) seal(run[i].route, fragment_word(i), bytes_of(run[i]));
+    const Bytes bytes(bytes_of(run.front()).begin(), bytes_of(run.back()).end());
+    messages_[count].msg_hdr =
+        outgoing_[count].prepare(run.front().route, kRocePort, bytes, run.size() > 1 ? run.front().size : 0);
+    next += run.size();
+  }
+
+  constexpr int kMostTries = 3;
+  for (size_t done = 0, tries = 0; done < count;) {
+    const int sent = sendmmsg(socket_.get(), &messages_[done], count - done, 0);
+    // The interface cannot have the kernel cut for it. The CRCs must be made anew.
+    if (sent < 0 && errno == EIO && std::exchange(segments_, false)) return first;
+    if (sent < 0 && is_worth_retrying(slots_[first].route, errno) && ++tries < kMostTries) continue;
+    tries = 0;
+    for (const size_t end = done + std::max(sent, 1); done < end; ++done) {
+      const size_t run = run_from(first);
+      for (size_t i = 0; i < run; ++i, ++first)
+        capture_.add(slots_[first].route, fragment_word(i), bytes_of(slots_[first]));
+    }
+  }
+  return first;
+}
+
+// What cannot be sent is lost, as on any network.
+bool Transmitter::is_worth_retrying(const Route& route, int error) {
+  constexpr int kDrainMilliseconds = 2;
+  switch (error) {
+    case EAGAIN: {
+      pollfd writable{socket_.get(), POLLOUT};
+      return poll(&writable, 1, kDrainMilliseconds) > 0;
+    }
+    case EMSGSIZE:
+    case EINVAL:
+    case ENETUNREACH:
+      if (std::exchange(warned_of_, error) != error && !route.destination.is_multicast())
+        os::warn(fmt::format("cannot send from {} to {}: {}", route.source.text(), route.destination.text(),
+                             std::strerror(error)));
+      return true;
+    // Most others were left by an ICMP message about an earlier packet.
+    default: return error != ENOBUFS && error != EPERM;
+  }
+}
+
+}  // namespace softhca::fabric::roce

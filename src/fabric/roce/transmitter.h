@@ -1,0 +1,86 @@
+// Sends packets in batches: one system call for many, and one pass through the network stack for a run of equal ones.
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "device/records.h"
+#include "fabric/roce/capture.h"
+#include "fabric/roce/datagrams.h"
+#include "fabric/roce/packet.h"
+
+namespace softhca::fabric::roce {
+
+class Transmitter {
+ public:
+  Transmitter(const os::Fd& socket, uint16_t source_port, const Capture& capture, device::WireCounters& counters);
+  Transmitter(const Transmitter&) = delete;
+  Transmitter& operator=(const Transmitter&) = delete;
+  ~Transmitter();
+
+  // Has the transmitter to itself from its first packet on, and sends them all at its end. A thread has one at a time.
+  class Burst final : public Outlet {
+   public:
+    explicit Burst(Transmitter& transmitter) : transmitter_(transmitter), lock_(transmitter.mutex_, std::defer_lock) {}
+    Burst(const Burst&) = delete;
+    Burst& operator=(const Burst&) = delete;
+    ~Burst();
+
+    // Where the next packets go. The source port is filled in.
+    void aim(const Route& route) { route_ = route; }
+    Room begin(const Headers& headers, size_t payload) override;
+    void commit() override;
+    [[nodiscard]] bool is_used() const { return lock_.owns_lock(); }
+
+   private:
+    Transmitter& transmitter_;
+    std::unique_lock<std::mutex> lock_;
+    Route route_{};
+    size_t size_ = 0;
+  };
+
+  // An ACK that is held goes out behind the next burst. So an answer and the ACK of its question cost one send.
+  void hold(const Route& route, const Headers& ack);
+  void release();
+  // For _exit, which may be called from a signal handler or after vfork.
+  static void release_at_exit();
+  static void abandon_in_child() { holding_ = nullptr; }
+
+ private:
+  static constexpr size_t kMostPackets = 256;
+  using Buffer = std::array<std::byte, (128 << 10) + 4 * kMaxPacket>;
+
+  struct Slot {
+    Route route;
+    uint32_t offset;
+    uint32_t size;
+  };
+
+  Room make_room();
+  void add(Route route, size_t size);
+  void finish();
+  void flush();
+  [[nodiscard]] size_t run_from(size_t first) const;
+  size_t send_from(size_t first);
+  bool is_worth_retrying(const Route& route, int error);
+
+  static inline std::atomic<Transmitter*> holding_{nullptr};
+
+  const os::Fd& socket_;
+  uint16_t source_port_;
+  const Capture& capture_;
+  device::WireCounters& counters_;
+  pid_t pid_ = getpid();
+
+  std::mutex mutex_;  // posting threads and whoever takes packets share all that follows
+  std::unique_ptr<Buffer> buffer_ = std::make_unique_for_overwrite<Buffer>();
+  size_t filled_ = 0;
+  std::vector<Slot> slots_;
+  std::vector<std::pair<Route, Headers>> held_;
+  std::vector<Outgoing> outgoing_{kMostPackets};
+  std::vector<mmsghdr> messages_{kMostPackets};
+  bool segments_ = true;
+  int warned_of_ = 0;
+};
+
+}  // namespace softhca::fabric::roce

@@ -1,0 +1,47 @@
+// Who watches the shared socket. If the progress thread sleeps on it, each packet wakes that thread, which takes the
+// core from a program that is polling anyway. So while the program polls, the thread only looks in now and then.
+#pragma once
+
+#include <atomic>
+
+#include "os/clock.h"
+#include "os/sync.h"
+
+namespace softhca::fabric::roce {
+
+class Vigil {
+ public:
+  static constexpr os::Duration kTick = std::chrono::milliseconds(1);
+
+  [[nodiscard]] bool is_left_to_pollers() const { return is_left_to_pollers_; }
+
+  void note_poll() { polled_at_ = os::Clock::now(); }
+  void note_request_sent(os::Instant now) { sent_at_ = now; }
+  // Whether a request that has just come in is likely to be answered with another.
+  [[nodiscard]] bool is_conversing() const {
+    return is_left_to_pollers_ && os::Instant(polled_at_) - os::Instant(sent_at_) < kTick / 4;
+  }
+
+  // The program is about to wait in some other way. Should the thread miss this, it sees it within a tick.
+  void expect_absence() { watch_until_ = os::Clock::now() + kCaution; }
+
+  // By the progress thread, after each sleep.
+  void review(bool found_packets) {
+    const os::Instant now = os::Clock::now();
+    const bool is_polling = now - os::Instant(polled_at_) < kRecently;
+    // A program that spins on its memory polls only in between, and its packets have been kept waiting.
+    if (is_left_to_pollers_ && !is_polling && found_packets) watch_until_ = now + kCaution;
+    is_left_to_pollers_ = is_polling && now >= os::Instant(watch_until_);
+  }
+
+ private:
+  static constexpr os::Duration kRecently = std::chrono::microseconds(200);
+  static constexpr os::Duration kCaution = std::chrono::milliseconds(100);
+
+  os::Relaxed<bool> is_left_to_pollers_;
+  os::Relaxed<os::Instant> polled_at_;
+  os::Relaxed<os::Instant> sent_at_;
+  os::Relaxed<os::Instant> watch_until_;
+};
+
+}  // namespace softhca::fabric::roce

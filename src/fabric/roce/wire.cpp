@@ -1,0 +1,48 @@
+#include "fabric/roce/wire.h"
+
+#include <netinet/udp.h>
+
+#include "fabric/roce/netdev.h"
+#include "os/error.h"
+
+namespace softhca::fabric::roce {
+namespace {
+
+// The kernel grants at most net.core.rmem_max, and doubles it.
+constexpr int kWantedBuffer = 4 << 20;
+
+// The peer's buffer is taken to be like ours.
+size_t size_buffers(const Lanes& lanes) {
+  set_option(lanes.own_socket(), SOL_SOCKET, SO_SNDBUF, kWantedBuffer);
+  for (const os::Fd* socket : {&lanes.own_socket(), &lanes.shared_socket()})
+    set_option(*socket, SOL_SOCKET, SO_RCVBUF, kWantedBuffer);
+  int granted = 0;
+  socklen_t size = sizeof granted;
+  os::checked(getsockopt(lanes.shared_socket().get(), SOL_SOCKET, SO_RCVBUF, &granted, &size));
+  return std::min(granted / 4 * 3, kWantedBuffer / 2);
+}
+
+}  // namespace
+
+Wire::Wire(adapter::Netdev interface, const std::string& capture_path, Registry& its_registry,
+           device::WireCounters& its_counters)
+    : netdev(std::move(interface)),
+      registry(its_registry),
+      counters(its_counters),
+      capture(capture_path),
+      credit{size_buffers(lanes)} {
+  set_option(lanes.shared_socket(), IPPROTO_UDP, UDP_GRO, 1);
+  // RoCE leaves the checksum out, on IPv6 too.
+  set_option(lanes.shared_socket(), IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
+}
+
+// The credit's worth may go at once, and again in each such time. Two threads may lose each other's share.
+os::Instant Wire::pace(size_t cost, os::Instant now) {
+  constexpr os::Duration kRefill = std::chrono::milliseconds(2);
+  const os::Instant until = std::max<os::Instant>(paced_until, now) +
+                            kRefill * static_cast<int64_t>(cost) / static_cast<int64_t>(credit.limit);
+  paced_until = until;
+  return until - kRefill;
+}
+
+}  // namespace softhca::fabric::roce

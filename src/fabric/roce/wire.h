@@ -1,0 +1,42 @@
+// What a process has on the wire, shared by its links and by whoever takes its packets.
+#pragma once
+
+#include <unordered_map>
+
+#include "fabric/local/registry.h"
+#include "fabric/roce/groups.h"
+#include "fabric/roce/management.h"
+#include "fabric/roce/requester_engine.h"
+#include "fabric/roce/vigil.h"
+
+namespace softhca::fabric::roce {
+
+class WireLink;
+
+struct Wire {
+  Wire(adapter::Netdev interface, const std::string& capture_path, Registry& its_registry,
+       device::WireCounters& its_counters);
+
+  // Whether an injected outage keeps that port from other hosts.
+  [[nodiscard]] bool is_cut(device::PortId port) const {
+    return registry.has_had_outage().load(std::memory_order_relaxed) && registry.is_cut(port, Registry::kOtherHost);
+  }
+
+  // UC and UD hear of no loss, so they are paced instead. Returns when the next packet may go.
+  os::Instant pace(size_t cost, os::Instant now);
+
+  adapter::Netdev netdev;
+  Registry& registry;
+  device::WireCounters& counters;
+  Capture capture;
+  Lanes lanes{netdev};
+  Transmitter transmitter{lanes.own_socket(), lanes.source_port(), capture, counters};
+  Management management{lanes, transmitter, counters};
+  Groups groups{netdev};
+  Vigil vigil;
+  Credit credit;
+  os::Relaxed<os::Instant> paced_until;
+  std::unordered_map<uint32_t, WireLink*> links;  // by the QP's index; under the work lock
+};
+
+}  // namespace softhca::fabric::roce

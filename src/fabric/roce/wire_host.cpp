@@ -1,0 +1,37 @@
+#include "fabric/roce/wire_host.h"
+
+#include <algorithm>
+
+#include "device/copy.h"
+#include "device/paging.h"
+
+namespace softhca::fabric::roce {
+
+bool WireHost::is_present(device::Place place, size_t length, bool write) {
+  constexpr size_t kMostAhead = 64 << 10;
+  const os::Range needed{place.address, place.address + length};
+  if (needed.within(present_) == needed && (is_writable_ || !write)) return true;
+  const size_t rest_of_region = place.region->address + place.region->length - place.address;
+  size_t ahead = std::max(length, std::min({expected_, kMostAhead, rest_of_region}));
+  if (!device::page_in(place.address, ahead, write)) {
+    if (ahead == length || !device::page_in(place.address, length, write)) return false;
+    ahead = length;
+  }
+  present_ = os::Range{place.address, place.address + ahead}.touched_pages();
+  is_writable_ = write;
+  return true;
+}
+
+device::Moved WireHost::move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message) {
+  if (!is_present(place, spans.length, direction == device::Direction::kIntoHost)) return device::Moved::kFault;
+  device::copy_spans(direction, place.address, spans, ends_message);
+  return device::Moved::kDone;
+}
+
+device::Moved WireHost::apply(device::Place place, const device::Operation& atomic, uint64_t& original) {
+  if (!is_present(place, device::kAtomicBytes, true)) return device::Moved::kFault;
+  original = device::apply_atomic(place.address, atomic);
+  return device::Moved::kDone;
+}
+
+}  // namespace softhca::fabric::roce

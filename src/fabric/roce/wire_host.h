@@ -1,0 +1,29 @@
+// This process, for requests from the wire.
+#pragma once
+
+#include "fabric/local/own_host.h"
+
+namespace softhca::fabric::roce {
+
+// A program may unmap what it has registered, and a stranger's packet must not then crash it. So the kernel is asked
+// first whether the pages are there: once for as many packets of a message as are likely to have come together.
+class WireHost final : public OwnHost {
+ public:
+  using OwnHost::OwnHost;
+
+  // So many bytes of the message may follow from the next piece on.
+  void expect(size_t bytes) { expected_ = bytes; }
+  void forget_pages() { present_ = {}; }
+
+  device::Moved move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message) override;
+  device::Moved apply(device::Place place, const device::Operation& atomic, uint64_t& original) override;
+
+ private:
+  bool is_present(device::Place place, size_t length, bool write);
+
+  size_t expected_ = 0;
+  os::Range present_{};
+  bool is_writable_ = false;
+};
+
+}  // namespace softhca::fabric::roce

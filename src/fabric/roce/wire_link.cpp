@@ -1,0 +1,213 @@
+#include "fabric/roce/wire_link.h"
+
+#include <bit>
+
+#include "device/copy.h"
+
+namespace softhca::fabric::roce {
+namespace {
+
+using device::Cause;
+using device::Reply;
+using device::Verdict;
+
+Route route_of(const device::Envelope& envelope) {
+  return {std::bit_cast<adapter::IpAddress>(envelope.sgid), std::bit_cast<adapter::IpAddress>(envelope.dgid), 0,
+          envelope.traffic_class, envelope.hop_limit};
+}
+
+// For a port that is cut off.
+class Void final : public Outlet {
+ public:
+  Room begin(const Headers& /*headers*/, size_t payload) override { return Room(room_).first(payload); }
+  void commit() override {}
+
+ private:
+  std::array<std::byte, kMaxPayload> room_{};
+};
+
+// An injected error that the responder is to cause is provoked with a packet that deserves it. Else the QP fails alone.
+class Provoker final : public Outlet {
+ public:
+  Provoker(Outlet& outlet, uint8_t status, uint32_t psn) : outlet_(outlet), status_(status), psn_(psn) {}
+
+  static bool can_provoke(const device::Operation& operation) {
+    return operation.forced_status == IBV_WC_REM_INV_REQ_ERR || operation.forced_status == IBV_WC_REM_ACCESS_ERR;
+  }
+
+  Room begin(const Headers& headers, size_t payload) override {
+    if (headers.psn != psn_) return outlet_.begin(headers, payload);
+    // The end of a message that never began, or a READ with a key that is never valid.
+    const Opcode opcode = status_ == IBV_WC_REM_INV_REQ_ERR ? Opcode::kSendLast : Opcode::kReadRequest;
+    outlet_.begin({.opcode = opcode, .wants_ack = true, .dest_qp = headers.dest_qp, .psn = psn_, .length = 1}, 0);
+    return discarded_.begin(headers, payload);
+  }
+  void commit() override { outlet_.commit(); }
+
+ private:
+  Outlet& outlet_;
+  Void discarded_;
+  uint8_t status_;
+  uint32_t psn_;
+};
+
+}  // namespace
+
+WireLink::WireLink(Wire& wire, device::Progress& progress, device::QpRecord& qp, device::Backlog& backlog,
+                   std::unique_ptr<LocalLink> local)
+    : wire_(wire), progress_(progress), qp_(qp), backlog_(backlog), local_(std::move(local)) {
+  const auto paused = progress_.pause();
+  wire_.links[qp_.index] = this;
+}
+
+WireLink::~WireLink() {
+  const auto paused = progress_.pause();
+  wire_.links.erase(qp_.index);
+  wire_.transmitter.release();
+}
+
+bool WireLink::is_local(const device::Envelope& envelope) {
+  return local_->leads_to(envelope.dest_qp, envelope.dgid).value_or(wire_.netdev.has(route_of(envelope).destination));
+}
+
+// Decided once, so that the death of a neighbour does not send the rest of a connection elsewhere.
+void WireLink::prepare(const device::Envelope& envelope) {
+  qp_.is_remote = !is_local(envelope);
+  traffic_class_ = envelope.traffic_class;
+  hop_limit_ = envelope.hop_limit;
+}
+
+void WireLink::abandon() {
+  local_->abandon();
+  requester_.reset();
+  is_pending_locally_ = was_cut_ = false;
+  const std::lock_guard lock(deposit_lock_);
+  deposited_.clear();
+}
+
+Reply WireLink::transmit(const device::Request& request) {
+  const device::Envelope& envelope = request.envelope;
+  if (!is_pending_locally_) {
+    is_remote_ = qp_.type == IBV_QPT_UD ? envelope.is_multicast() || !is_local(envelope) : bool{qp_.is_remote};
+    if (is_remote_) {
+      const Reply reply = qp_.type == IBV_QPT_RC ? transmit_reliably(request) : transmit_unreliably(request);
+      if (!envelope.is_multicast() || reply.verdict != Verdict::kDone) {
+        if (reply.verdict == Verdict::kDone) local_->meter().count(envelope.port, 0, request, reply.bytes);
+        return reply;
+      }
+    }
+  }
+  const Reply reply = local_->transmit(request);
+  is_pending_locally_ = reply.verdict == Verdict::kPending;
+  return reply;
+}
+
+Reply WireLink::transmit_unreliably(const device::Request& request) {
+  constexpr size_t kBytesPerStep = 64 << 10;
+  const device::Envelope& envelope = request.envelope;
+  if (wire_.is_cut(envelope.port) || request.operation.forced_status != IBV_WC_SUCCESS)
+    return {.verdict = Verdict::kNoAnswer, .cause = Cause::kInjected};
+  const os::Instant now = os::Clock::now();
+  if (const os::Instant next = wire_.pace(0, now); next > now) {
+    backlog_.attend_at(next);
+    return {Verdict::kInFlight};
+  }
+  wire_.vigil.note_request_sent(now);
+  Transmitter::Burst burst(wire_.transmitter);
+  burst.aim(route_of(envelope));
+  const uint32_t packet_bytes = device::mtu_bytes(envelope.mtu);
+  device::Spans data = request.data;
+  uint32_t done = 0;
+  do {
+    Headers headers = request_headers(envelope, request.operation, request.offset + done);
+    headers.psn = request.psn + (request.offset + done) / packet_bytes;
+    const Room payload = burst.begin(headers, std::min<size_t>(data.length, packet_bytes));
+    device::copy_spans(device::Direction::kIntoHost, os::address_of(payload.data()), data.take(payload.size()), false);
+    burst.commit();
+    wire_.pace(Credit::cost_of(payload.size()), now);
+    done += payload.size();
+  } while (data.length != 0 && done < kBytesPerStep);
+  return {Verdict::kDone, 0, done};
+}
+
+Reply WireLink::transmit_reliably(const device::Request& request) {
+  const device::Operation& operation = request.operation;
+  // The wire keeps requests in order.
+  if (operation.is_trial) return {Verdict::kNoAnswer};
+  if (operation.forced_status != IBV_WC_SUCCESS && !Provoker::can_provoke(operation))
+    return {.verdict = Verdict::kOperationError, .cause = Cause::kInjected};
+  if (!requester_) requester_.emplace(backlog_, wire_.credit, wire_.counters);
+  std::optional<Reply> outcome = requester_->take_outcome();
+  if (outcome) return explain(*outcome, request);
+
+  const os::Instant now = os::Clock::now();
+  taken_.clear();
+  {
+    const std::lock_guard lock(deposit_lock_);
+    std::swap(taken_, deposited_);
+  }
+  size_t at = 0;
+  for (const auto& [headers, size] : taken_.headers) {
+    requester_->receive({headers, Bytes(taken_.payloads).subspan(at, size)}, now);
+    at += size;
+  }
+  outcome = requester_->take_outcome();
+  if (outcome) return explain(*outcome, request);
+
+  run_requester(request, now);
+  outcome = requester_->take_outcome();
+  return outcome ? explain(*outcome, request) : Reply{Verdict::kInFlight};
+}
+
+void WireLink::run_requester(const device::Request& request, os::Instant now) {
+  Transmitter::Burst burst(wire_.transmitter);
+  burst.aim(route_of(request.envelope));
+  os::Instant next{};
+  if (wire_.is_cut(request.envelope.port)) [[unlikely]] {
+    Void nowhere;
+    next = requester_->run(nowhere, now);
+    was_cut_ = true;
+  } else if (request.operation.forced_status != IBV_WC_SUCCESS) [[unlikely]] {
+    Provoker provoker(burst, request.operation.forced_status, request.psn);
+    next = requester_->run(provoker, now);
+  } else {
+    next = requester_->run(burst, now);
+  }
+  if (burst.is_used()) wire_.vigil.note_request_sent(now);
+  backlog_.attend_at(next);
+}
+
+// Tells the checker what this end knows of a failure.
+Reply WireLink::explain(Reply reply, const device::Request& request) {
+  const bool was_cut = std::exchange(was_cut_, false);
+  if (reply.cause == Cause::kNone) return reply;
+  const std::optional<uint32_t> expected = requester_->expected_psn();
+  if (reply.verdict == Verdict::kRetriesExceeded && expected) reply.cause = Cause::kWrongPsn;
+  if (was_cut || request.operation.forced_status != IBV_WC_SUCCESS) reply.cause = Cause::kInjected;
+  if (request.refusal != nullptr) {
+    *request.refusal = {.cause = reply.cause,
+                        .envelope = request.envelope,
+                        .operation = request.operation,
+                        .psn = request.psn,
+                        .is_hearsay = true,
+                        .expected_psn = expected.value_or(0)};
+  }
+  return reply;
+}
+
+void WireLink::deposit(const Packet& response) {
+  // Twice what a window asks for.
+  constexpr size_t kMostWaiting = 512;
+  const std::lock_guard lock(deposit_lock_);
+  if (deposited_.headers.size() == kMostWaiting) return;
+  deposited_.headers.emplace_back(response.headers, response.payload.size());
+  deposited_.payloads.insert(deposited_.payloads.end(), response.payload.begin(), response.payload.end());
+}
+
+ResponderEngine& WireLink::responder() {
+  if (!responder_ || resets_ != qp_.resets) responder_.emplace(qp_, wire_.counters);
+  resets_ = qp_.resets;
+  return *responder_;
+}
+
+}  // namespace softhca::fabric::roce

@@ -1,0 +1,73 @@
+// One QP's end of the wire. Requests for a QP of the same fabric go through shared memory instead.
+#pragma once
+
+#include "device/progress.h"
+#include "fabric/local/local_link.h"
+#include "fabric/roce/responder_engine.h"
+#include "fabric/roce/wire.h"
+
+namespace softhca::fabric::roce {
+
+class WireLink final : public device::Link {
+ public:
+  WireLink(Wire& wire, device::Progress& progress, device::QpRecord& qp, device::Backlog& backlog,
+           std::unique_ptr<LocalLink> local);
+  WireLink(const WireLink&) = delete;
+  WireLink& operator=(const WireLink&) = delete;
+  ~WireLink() override;
+
+  void prepare(const device::Envelope& envelope) override;
+  device::Reply transmit(const device::Request& request) override;
+  void abandon() override;
+  [[nodiscard]] pid_t last_pid() const override { return is_remote_ ? 0 : local_->last_pid(); }
+  void visit(uint32_t qp_num, const std::function<void(device::Host&, device::QpRecord&)>& visit) override {
+    if (!qp_.is_remote) local_->visit(qp_num, visit);
+  }
+
+  // The rest is for whoever takes packets, under the work lock.
+  // The send lock may be held by the program, so a response waits here until the QP is attended.
+  void deposit(const Packet& response);
+  ResponderEngine& responder();
+  // The way back to the sender of `arrival`, with the path's own class and hop limit, so that ACKs can join requests.
+  [[nodiscard]] Route route_back(const Route& arrival) const {
+    return {arrival.destination, arrival.source, 0, traffic_class_, hop_limit_};
+  }
+
+ private:
+  struct Responses {
+    std::vector<std::pair<Headers, size_t>> headers;  // each with the size of its payload
+    std::vector<std::byte> payloads;
+
+    void clear() {
+      headers.clear();
+      payloads.clear();
+    }
+  };
+
+  bool is_local(const device::Envelope& envelope);
+  device::Reply transmit_reliably(const device::Request& request);
+  device::Reply transmit_unreliably(const device::Request& request);
+  void run_requester(const device::Request& request, os::Instant now);
+  device::Reply explain(device::Reply reply, const device::Request& request);
+
+  Wire& wire_;
+  device::Progress& progress_;
+  device::QpRecord& qp_;
+  device::Backlog& backlog_;
+  std::unique_ptr<LocalLink> local_;
+  bool is_remote_ = false;  // of the last request
+  bool is_pending_locally_ = false;
+  bool was_cut_ = false;
+  std::optional<RequesterEngine> requester_;
+  Responses taken_;
+
+  os::SpinLock deposit_lock_;  // a response may arrive while a posting thread takes the earlier ones
+  Responses deposited_;
+
+  os::Relaxed<uint8_t> traffic_class_;
+  os::Relaxed<uint8_t> hop_limit_;
+  std::optional<ResponderEngine> responder_;
+  uint32_t resets_ = 0;  // the QP's, when the responder was made
+};
+
+}  // namespace softhca::fabric::roce

@@ -1,0 +1,33 @@
+// One of softhca's own modules, which lie beside the library and bring in what only some features need.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <string>
+
+#include "os/error.h"
+
+namespace softhca::os {
+
+// It is never unloaded.
+class Module {
+ public:
+  // Throws a SetupError that begins with `need`.
+  Module(const char* name, const char* need) {
+    Dl_info own{};
+    dladdr(reinterpret_cast<void*>(fail), &own);
+    const std::string path = own.dli_fname;
+    handle_ = dlopen((path.substr(0, path.rfind('/') + 1) + name).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ == nullptr) throw SetupError(ENOENT, std::string(need) + ": " + dlerror());
+  }
+
+  template <class Function>
+  Function* find(const char* name) const {
+    return reinterpret_cast<Function*>(dlsym(handle_, name));
+  }
+
+ private:
+  void* handle_;
+};
+
+}  // namespace softhca::os
