@@ -1,6 +1,9 @@
 add_executable(ceilings ceilings.cpp)
 target_link_libraries(ceilings PRIVATE softhca_os)
 
+add_executable(udp udp.cpp)
+target_link_libraries(udp PRIVATE softhca_os)
+
 add_executable(doorbells doorbells.cpp)
 target_link_libraries(doorbells PRIVATE Threads::Threads ${VERBS_LIBRARY})
 

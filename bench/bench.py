@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from measures import Setup
+from measures import Setup, Unavailable
 from pair import Failure
 from rows import ROWS, Goal, Row
 
@@ -103,6 +103,8 @@ def main() -> None:
         for row in (row for row in ROWS if arguments.only in row.name):
             try:
                 print("|", " | ".join(cells(row, [take_round(row, setup) for _ in range(rounds)])), "|", flush=True)
+            except Unavailable as reason:
+                print(f"bench: skipped {row.name}: {reason}", file=sys.stderr)
             except Failure as failure:
                 print(f"bench: cannot measure {row.name}: {failure}", file=sys.stderr)
                 failed = True

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hosts import network, run_across, why_not
 from pair import Failure, run_pair, serving, started, wait_until
 
 # perftest's "MB".
@@ -61,6 +62,30 @@ def bandwidth(program: str, size: int, setup: Setup) -> float:
 def message_rate(program: str, setup: Setup) -> float:
     """Millions of 8-byte messages a second."""
     return perftest(setup, program, 8, 5_000_000, "message_rate")
+
+
+class Unavailable(Exception):
+    """This machine does not allow the measurement."""
+
+
+def across_hosts(setup: Setup, command: Callable[[str], list[str]]) -> float:
+    """`command` is given a host's name."""
+    if reason := why_not():
+        raise Unavailable(reason)
+    with network() as net:
+        first, second = net.hosts
+        server, client = setup.pinned(command(first.name), command(second.name))
+        return find_number(r"^ *([\d.]+) *$", run_across(first, server, second, client)[1])
+
+
+def on_wire(program: str, size: int, figure: str, setup: Setup) -> float:
+    words = program, "-F", "-s", str(size), "-n", str(setup.count(100_000)), f"--output={figure}"
+    result = across_hosts(setup, lambda host: replace(setup, options=("--netdev", "eth0", "--fabric", host)).served(*words))
+    return result * MEBIBYTE / 1e9 if figure == "bandwidth" else result
+
+
+def plain_udp(figure: str, setup: Setup) -> float:
+    return across_hosts(setup, lambda _: [str(setup.bin / "udp"), figure, str(setup.count(100_000))])
 
 
 def checked(measure: Callable[[Setup], float], setup: Setup) -> float:

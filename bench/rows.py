@@ -14,6 +14,8 @@ from measures import (
     connections,
     latency,
     message_rate,
+    on_wire,
+    plain_udp,
     post_rate,
     system_calls,
     ucx_latency,
@@ -77,6 +79,12 @@ def checker_row(name: str, unit: str, measure: Measure, goal: Goal) -> Row:
     return Row(f"`--check`, {name}", unit, partial(checked, measure), Peer("no checker", measure, has_tiers=True), goal)
 
 
+def wire_row(program: str, size: int, figure: str, goal: Goal) -> Row:
+    name = f"between hosts, `{program}`, " + (f"{size} B" if size < 1024 else f"{size // 1024} KiB")
+    unit = "µs" if figure == "latency" else "GB/s"
+    return Row(name, unit, partial(on_wire, program, size, figure), Peer("plain UDP", partial(plain_udp, figure)), goal)
+
+
 ROWS = [
     latency_row("ib_write_lat", PUT_LAT, Goal(at_most=3)),
     latency_row("ib_write_lat", CACHE_LINE),
@@ -94,4 +102,6 @@ ROWS = [
     checker_row("`ib_send_lat`, 8 B", "µs", partial(latency, "ib_send_lat", 8), Goal(at_most=2)),
     checker_row("`ib_write_bw`, 8 B", "M/s", partial(message_rate, "ib_write_bw"), Goal(at_least=0.5)),
     checker_row("`ib_write_bw`, 64 KiB", "GB/s", partial(bandwidth, "ib_write_bw", 65536), Goal(at_least=0.25)),
+    wire_row("ib_send_lat", 8, "latency", Goal(at_most=1.5)),
+    wire_row("ib_write_bw", 65536, "bandwidth", Goal(at_least=0.6)),
 ]

@@ -83,9 +83,9 @@ def reserved_port() -> Iterator[int]:
         yield holder.getsockname()[1]
 
 
-def listening(port: int) -> bool:
+def listening(port: int, tables: Path = Path("/proc/net")) -> bool:
     """Reads the kernel's table, since these servers accept one connection only."""
-    rows = (line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines())
+    rows = (line.split() for table in tables.glob("tcp*") for line in table.read_text().splitlines())
     return any(row[1].endswith(f":{port:04X}") and row[3] == TCP_LISTEN for row in rows)
 
 

@@ -8,6 +8,8 @@
 #include <csignal>
 #include <exception>
 #include <filesystem>
+#include <iterator>
+#include <sstream>
 #include <stdexcept>
 
 #include "support/descriptor.h"
@@ -25,6 +27,10 @@ std::vector<std::string> command_for(const Launch& launch) {
     command.insert(command.begin(), launch.environment.begin(), launch.environment.end());
     command.insert(command.begin(), "env");
   }
+  // Words that start a command on another host.
+  const char* elsewhere = std::getenv("SOFTHCA_TEST_PEER_HOST");
+  std::istringstream words(elsewhere == nullptr ? "" : elsewhere);
+  command.insert(command.begin(), std::istream_iterator<std::string>(words), {});
   command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
   command.emplace_back(kPeerArgument);
   return command;
