@@ -21,9 +21,9 @@ namespace {
 
 constexpr size_t kSmall = 12 + 8 + 4;
 constexpr size_t kPayload = 4096;
-constexpr int kLarge = 12 + kPayload + 4;
-constexpr size_t kSegments = 15;
-constexpr size_t kSendsPerCall = 2;
+constexpr size_t kLarge = 12 + kPayload + 4;
+// A WRITE's first packet is longer, so only one more can be cut from the same buffer. Two messages go in a call.
+constexpr std::array<size_t, 4> kBatch{2 * kLarge, 14 * kLarge, 2 * kLarge, 14 * kLarge};
 constexpr size_t kReceivesPerCall = 8;
 
 void set_option(const os::Fd& socket, int level, int name, int value) {
@@ -56,14 +56,15 @@ class End {
     }
   }
 
-  void send(size_t bytes, size_t times) {
-    std::array<iovec, kSendsPerCall> spans{};
-    std::array<mmsghdr, kSendsPerCall> messages{};
-    for (size_t i = 0; i < times; ++i) {
-      spans[i] = {buffers_[i].data(), bytes};
+  template <size_t Count>
+  void send(const std::array<size_t, Count>& sizes) {
+    std::array<iovec, Count> spans{};
+    std::array<mmsghdr, Count> messages{};
+    for (size_t i = 0; i < Count; ++i) {
+      spans[i] = {buffers_[i].data(), sizes[i]};
       messages[i].msg_hdr = {.msg_name = &peer_, .msg_namelen = sizeof peer_, .msg_iov = &spans[i], .msg_iovlen = 1};
     }
-    os::checked(sendmmsg(socket_.get(), messages.data(), times, 0));
+    os::checked(sendmmsg(socket_.get(), messages.data(), Count, 0));
   }
 
   // The bytes that were waiting.
@@ -77,9 +78,9 @@ class End {
   double latency(bool is_client, size_t count) {
     const os::Instant start = os::Clock::now();
     for (size_t i = 0; i < count; ++i) {
-      if (is_client) send(kSmall, 1);
+      if (is_client) send(std::array{kSmall});
       while (receive() == 0) continue;
-      if (!is_client) send(kSmall, 1);
+      if (!is_client) send(std::array{kSmall});
     }
     return std::chrono::duration<double, std::micro>(os::Clock::now() - start).count() / 2 / static_cast<double>(count);
   }
@@ -88,8 +89,7 @@ class End {
   double send_all(size_t count) {
     set_option(socket_, IPPROTO_UDP, UDP_SEGMENT, kLarge);
     const os::Instant start = os::Clock::now();
-    for (size_t sent = 0; sent < count << 16; sent += kSendsPerCall * kSegments * kPayload)
-      send(kSegments * kLarge, kSendsPerCall);
+    for (size_t sent = 0; sent < count; sent += 2) send(kBatch);
     shutdown(control_.get(), SHUT_WR);
     size_t arrived = 0;
     os::require(recv(control_.get(), &arrived, sizeof arrived, MSG_WAITALL) == sizeof arrived, EPIPE);

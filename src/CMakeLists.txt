@@ -10,6 +10,17 @@ option(SOFTHCA_UNITY "Compile each library and program as one translation unit" 
 set(CMAKE_UNITY_BUILD ${SOFTHCA_UNITY})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
+# add_module(name source library...): what os::Module loads, so that libsofthca.so itself needs only the C library.
+function(add_module name source)
+  add_library(softhca_${name} MODULE ${source})
+  set_target_properties(softhca_${name} PROPERTIES OUTPUT_NAME softhca-${name})
+  target_link_libraries(softhca_${name} PRIVATE ${ARGN})
+  install(TARGETS softhca_${name} LIBRARY DESTINATION ${SOFTHCA_LIBRARY_DIR})
+  add_dependencies(softhca_modules softhca_${name})
+endfunction()
+add_custom_target(softhca_modules)
+
 foreach(room os adapter report device fabric cm check fault trace preload cli)
   add_subdirectory(${room})
 endforeach()
+add_dependencies(softhca softhca_modules)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -34,7 +35,10 @@ struct IpAddress {
   [[nodiscard]] bool is_loopback() const;
   [[nodiscard]] bool is_multicast() const;
   [[nodiscard]] std::string text() const;
-  bool operator==(const IpAddress&) const = default;
+  // As words, since each packet is compared several times.
+  bool operator==(const IpAddress& other) const {
+    return std::bit_cast<__uint128_t>(bytes) == std::bit_cast<__uint128_t>(other.bytes);
+  }
 };
 
 // The addresses in SOFTHCA_ADDRESS, which commas separate. Throws InputError.

@@ -189,6 +189,8 @@ class Fabric {
   // For a poller that has found nothing. The second call is made under the work lock.
   virtual bool has_packets() { return false; }
   virtual void take_packets() {}
+  // If so, the progress thread wakes within milliseconds anyway, and timers need not wake it.
+  [[nodiscard]] virtual bool is_left_to_pollers() const { return false; }
   // The program has armed a CQ, and so may stop polling.
   virtual void expect_sleep() {}
   // Under the work lock.

@@ -76,7 +76,10 @@ void Progress::run() {
     if (!attention_.any && !stopping_ && next_due_.load() >= deadline) fabric_.sleep(deadline);
     ++attention_.sleeps;
 
-    const auto working = pause();
+    // Not by yielding: a poller that has the lock and our core would then keep the core for a whole turn.
+    std::unique_lock working(work_, std::defer_lock);
+    for (int nap = 20; !working.try_lock(); nap = std::min(2 * nap, 320))
+      std::this_thread::sleep_for(std::chrono::microseconds(nap));
     reporting_failure([&] {
       fabric_.read_messages();
       after_sleep_();
@@ -144,7 +147,7 @@ void Progress::schedule(TaskId id, os::Instant when) {
     timers_.erase({std::exchange(due_at_[id], when), id});
     next_due_ = timers_.begin()->first;
   }
-  if (when < sleeping_until_.load()) fabric_.self().wake();
+  if (when < sleeping_until_.load() && !fabric_.is_left_to_pollers()) fabric_.self().wake();
 }
 
 Progress::Enrolment::Enrolment(Progress& progress) : progress_(progress) {

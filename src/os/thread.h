@@ -31,4 +31,7 @@ class CancellationBlock {
 
 std::optional<unsigned> thread_count();
 
+// The calling thread wakes on time, and from Linux 6.12 on it then takes the core from one that spins.
+void ask_for_short_turns();
+
 }  // namespace softhca::os

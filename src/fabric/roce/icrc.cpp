@@ -1,7 +1,6 @@
 #include "fabric/roce/icrc.h"
 
 #include <endian.h>
-#include <libdeflate.h>
 #include <netinet/in.h>
 
 #include <algorithm>
@@ -35,8 +34,11 @@ uint32_t compute_icrc(const Route& route, uint32_t fragment, Bytes datagram) {
   put<2>(ip, bth - 2, 0xffff);
   std::memcpy(&ip[bth], datagram.data(), kBthBytes);
   put<1>(ip, bth + 4, 0xff);
-  const uint32_t crc = libdeflate_crc32(0, head.data(), kLrhBytes + bth + kBthBytes);
-  return libdeflate_crc32(crc, &datagram[kBthBytes], datagram.size() - kBthBytes - kIcrcBytes);
+  const auto run = [](uint32_t crc, Bytes bytes) {
+    return crc32(crc, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+  };
+  return run(run(0, Bytes(head).first(kLrhBytes + bth + kBthBytes)),
+             datagram.subspan(kBthBytes, datagram.size() - kBthBytes - kIcrcBytes));
 }
 
 // Polynomials modulo the CRC's, with x^0 in the top bit.

@@ -19,6 +19,10 @@ struct Route {
   bool operator==(const Route&) const = default;
 };
 
+// The CRC-32 of zlib, from a library that is loaded on demand. It must be set before a CRC is made or checked.
+using Crc32 = uint32_t(uint32_t crc, const unsigned char* bytes, uint64_t size);
+inline Crc32* crc32 = nullptr;
+
 constexpr size_t kMaxIpUdpBytes = 48;
 
 // IPv4's identification, flags and fragment offset. Linux sets DF, and counts the segments of one send from 0.

@@ -98,11 +98,13 @@ void Receiver::in_batch(bool may_hold_acks, Take take) {
   wire_.management.dispatch();
 }
 
-bool Receiver::take_packets(bool may_hold_acks) {
+size_t Receiver::take_packets(bool may_hold_acks) {
   const std::span<const Arrival> arrivals = arrivals_.receive();
-  if (arrivals.empty()) return false;
+  if (arrivals.empty()) return 0;
+  size_t total = 0;
   in_batch(may_hold_acks, [&](Transmitter::Burst& burst) {
     for (const auto& [route, bytes, segment] : arrivals) {
+      total += bytes.size();
       if (wire_.lanes.answer_probe(route, bytes)) continue;
       size_t at = 0;
       uint32_t index = 0;
@@ -111,7 +113,7 @@ bool Receiver::take_packets(bool may_hold_acks) {
       } while ((at += segment) < bytes.size());
     }
   });
-  return true;
+  return total;
 }
 
 void Receiver::take_passed_on() {

@@ -14,8 +14,8 @@ class Receiver {
   Receiver(Wire& wire, device::Progress& progress, std::unique_ptr<WireHost> host,
            std::unique_ptr<LocalLink> neighbours);
 
-  // One batch from the shared socket. False if there was nothing.
-  bool take_packets(bool may_hold_acks);
+  // One batch from the shared socket. Returns its bytes.
+  size_t take_packets(bool may_hold_acks);
   void take_passed_on();
   [[nodiscard]] bool is_reading() const { return !reading_.empty(); }
   void continue_reading();

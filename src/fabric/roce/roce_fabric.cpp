@@ -7,6 +7,7 @@
 
 #include "device/process.h"
 #include "os/error.h"
+#include "os/thread.h"
 
 namespace softhca::fabric::roce {
 
@@ -41,20 +42,44 @@ void RoceFabric::stop() {
   task_.reset();
 }
 
+bool RoceFabric::is_readable() const {
+  pollfd shared{wire_.lanes.shared_socket().get(), POLLIN};
+  return ::poll(&shared, 1, 0) > 0;
+}
+
+void RoceFabric::join() noexcept {
+  LocalFabric::join();
+  os::ask_for_short_turns();
+}
+
 void RoceFabric::sleep(os::Instant deadline) {
+  constexpr os::Duration kLinger = std::chrono::microseconds(50);
   if (!has_started_) return LocalFabric::sleep(deadline);
-  sleep_watching(deadline, wire_.lanes.own_socket().get(),
-                 wire_.vigil.is_left_to_pollers() ? -1 : wire_.lanes.shared_socket().get());
+  const int own = wire_.lanes.own_socket().get();
+  if (wire_.vigil.is_left_to_pollers()) return sleep_watching(os::Clock::now() + wire_.vigil.tick(), own, -1);
+  // In a stream the next burst is near, and waking us would cost its sender more than sending it.
+  for (const os::Instant end = std::min(deadline, os::Clock::now() + kLinger);
+       is_streaming_ && os::Clock::now() < end;) {
+    if (is_readable()) return;
+  }
+  sleep_watching(deadline, own, wire_.lanes.shared_socket().get());
 }
 
 void RoceFabric::read_messages() {
-  if (has_started_) {
-    wire_.transmitter.release();
-    wire_.vigil.review(receiver_->take_packets(false));
-    receiver_->take_passed_on();
-    wire_.management.read_errors();
-    plan();
-  }
+  constexpr size_t kStreamBytes = 16 << 10;
+  constexpr uint8_t kMostSkipped = 15;
+  if (!has_started_) return LocalFabric::read_messages();
+  wire_.transmitter.release();
+  const size_t bytes = receiver_->take_packets(false);
+  is_streaming_ = bytes >= kStreamBytes;
+  wire_.vigil.review(bytes != 0);
+  plan();
+  // Most likely it was the packets that woke us. If the other sockets have something, the next sleep ends at once.
+  if (bytes != 0 && !wire_.vigil.is_left_to_pollers() && skipped_++ < kMostSkipped) return;
+  skipped_ = 0;
+  receiver_->take_passed_on();
+  wire_.management.read_errors();
+  plan();
   LocalFabric::read_messages();
 }
 
@@ -65,15 +90,14 @@ void RoceFabric::attend() {
 
 void RoceFabric::plan() {
   task_->attend_at(wire_.lanes.attend());
-  if (wire_.vigil.is_left_to_pollers()) task_->attend_at(os::Clock::now() + Vigil::kTick);
+
   if (receiver_->is_reading()) task_->attend_at(os::Clock::now());
 }
 
 bool RoceFabric::has_packets() {
   wire_.vigil.note_poll();
   wire_.transmitter.release();
-  pollfd readable{wire_.lanes.shared_socket().get(), POLLIN};
-  return ::poll(&readable, 1, 0) > 0;
+  return is_readable();
 }
 
 void RoceFabric::take_packets() {

@@ -13,10 +13,12 @@ class RoceFabric final : public LocalFabric, private device::Task {
 
   void start(device::Process& process) override;
   void stop() override;
+  void join() noexcept override;
   void sleep(os::Instant deadline) override;
   void read_messages() override;
   bool has_packets() override;
   void take_packets() override;
+  [[nodiscard]] bool is_left_to_pollers() const override { return wire_.vigil.is_left_to_pollers(); }
   void expect_sleep() override;
   void before_exit() override;
   void after_fork_in_child() override;
@@ -31,6 +33,7 @@ class RoceFabric final : public LocalFabric, private device::Task {
  private:
   void attend() override;
   void plan();
+  [[nodiscard]] bool is_readable() const;
 
   Wire wire_;
   std::atomic<uint32_t> next_qp_{0};
@@ -38,6 +41,8 @@ class RoceFabric final : public LocalFabric, private device::Task {
   std::optional<device::Progress::Enrolment> task_;
   std::optional<Receiver> receiver_;
   std::atomic<bool> has_started_{false};
+  bool is_streaming_ = false;
+  uint8_t skipped_ = 0;
 };
 
 }  // namespace softhca::fabric::roce

@@ -2,7 +2,7 @@
 // core from a program that is polling anyway. So while the program polls, the thread only looks in now and then.
 #pragma once
 
-#include <atomic>
+#include <algorithm>
 
 #include "os/clock.h"
 #include "os/sync.h"
@@ -11,15 +11,15 @@ namespace softhca::fabric::roce {
 
 class Vigil {
  public:
-  static constexpr os::Duration kTick = std::chrono::milliseconds(1);
-
   [[nodiscard]] bool is_left_to_pollers() const { return is_left_to_pollers_; }
+  // How long the thread then sleeps.
+  [[nodiscard]] os::Duration tick() const { return tick_; }
 
   void note_poll() { polled_at_ = os::Clock::now(); }
   void note_request_sent(os::Instant now) { sent_at_ = now; }
   // Whether a request that has just come in is likely to be answered with another.
   [[nodiscard]] bool is_conversing() const {
-    return is_left_to_pollers_ && os::Instant(polled_at_) - os::Instant(sent_at_) < kTick / 4;
+    return is_left_to_pollers_ && os::Instant(polled_at_) - os::Instant(sent_at_) < kRecently;
   }
 
   // The program is about to wait in some other way. Should the thread miss this, it sees it within a tick.
@@ -31,14 +31,17 @@ class Vigil {
     const bool is_polling = now - os::Instant(polled_at_) < kRecently;
     // A program that spins on its memory polls only in between, and its packets have been kept waiting.
     if (is_left_to_pollers_ && !is_polling && found_packets) watch_until_ = now + kCaution;
+    tick_ = is_left_to_pollers_ ? std::min(2 * tick_, kLongestTick) : 2 * kRecently;
     is_left_to_pollers_ = is_polling && now >= os::Instant(watch_until_);
   }
 
  private:
-  static constexpr os::Duration kRecently = std::chrono::microseconds(200);
-  static constexpr os::Duration kCaution = std::chrono::milliseconds(100);
+  static constexpr os::Duration kRecently = std::chrono::microseconds(500);
+  static constexpr os::Duration kLongestTick = std::chrono::milliseconds(4);
+  static constexpr os::Duration kCaution = std::chrono::milliseconds(50);
 
   os::Relaxed<bool> is_left_to_pollers_;
+  os::Duration tick_{};
   os::Relaxed<os::Instant> polled_at_;
   os::Relaxed<os::Instant> sent_at_;
   os::Relaxed<os::Instant> watch_until_;

@@ -4,6 +4,7 @@
 
 #include "fabric/roce/netdev.h"
 #include "os/error.h"
+#include "os/module.h"
 
 namespace softhca::fabric::roce {
 namespace {
@@ -31,6 +32,7 @@ Wire::Wire(adapter::Netdev interface, const std::string& capture_path, Registry&
       counters(its_counters),
       capture(capture_path),
       credit{size_buffers(lanes)} {
+  crc32 = os::Module("libsofthca-crc.so", "--netdev needs libisal").find<Crc32>("softhca_crc32");
   set_option(lanes.shared_socket(), IPPROTO_UDP, UDP_GRO, 1);
   // RoCE leaves the checksum out, on IPv6 too.
   set_option(lanes.shared_socket(), IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
