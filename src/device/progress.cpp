@@ -101,7 +101,8 @@ bool Progress::drain_wire() {
   // Asked without the lock, which is not fair: a poller that spun on it would starve the program's other threads.
   if (!fabric_.has_packets()) return false;
   const std::unique_lock working(work_, std::try_to_lock);
-  if (working) reporting_failure([&] { fabric_.take_packets(); });
+  // They have left the socket, so nothing else would wake the thread for them.
+  working ? reporting_failure([&] { fabric_.take_packets(); }) : fabric_.self().call_attention();
   return working.owns_lock();
 }
 

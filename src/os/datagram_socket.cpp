@@ -76,7 +76,7 @@ bool DatagramSocket::receive(std::span<std::byte> message, Fds& fds) {
   }
 }
 
-void DatagramSocket::wait(Instant deadline, std::array<int, 3> others) {
+bool DatagramSocket::wait(Instant deadline, std::array<int, 3> others) {
   using namespace std::chrono_literals;
   const Duration left = std::max(deadline - Clock::now(), Duration::zero());
   const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s) / 1ns};
@@ -85,11 +85,13 @@ void DatagramSocket::wait(Instant deadline, std::array<int, 3> others) {
                                  {others[0], POLLIN},
                                  {others[1], POLLIN},
                                  {others[2], POLLIN}}};
-  ppoll(watched.data(), watched.size(), deadline == kNever ? nullptr : &timeout, nullptr);
+  const int ready = ppoll(watched.data(), watched.size(), deadline == kNever ? nullptr : &timeout, nullptr);
   eventfd_t count = 0;
   if ((watched[1].revents & POLLIN) != 0) eventfd_read(interruption_.get(), &count);
   // The program closed our descriptors. Nobody can wake us now, and we must not spin.
-  if (((watched[0].revents | watched[1].revents) & POLLNVAL) != 0) std::this_thread::sleep_for(10ms);
+  if (std::any_of(watched.begin(), watched.end(), [](const pollfd& one) { return (one.revents & POLLNVAL) != 0; }))
+    std::this_thread::sleep_for(10ms);
+  return ready != 0;
 }
 
 bool DatagramSocket::interrupt() {

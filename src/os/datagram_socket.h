@@ -31,8 +31,8 @@ class DatagramSocket {
   // False once nothing is queued. Messages of another size are discarded.
   bool receive(std::span<std::byte> message, Fds& fds);
 
-  // Also ends once one of `others` that is not negative is readable.
-  void wait(Instant deadline, std::array<int, 3> others);
+  // Also ends once one of `others` that is not negative is readable. False if it has lasted until the deadline.
+  bool wait(Instant deadline, std::array<int, 3> others);
   // Ends another thread's wait, even if the socket's path has been removed or can no longer be reached.
   bool interrupt();
 

@@ -54,7 +54,10 @@ class LocalFabric : public device::Fabric {
   }
 
  protected:
-  void sleep_watching(os::Instant deadline, int one, int another) { socket_.wait(deadline, {watched_, one, another}); }
+  // False if it has lasted until the deadline.
+  bool sleep_watching(os::Instant deadline, int one, int another) {
+    return socket_.wait(deadline, {watched_, one, another});
+  }
   [[nodiscard]] Registry& own_registry() { return registry_; }
   std::unique_ptr<LocalLink> create_local_link() {
     return std::make_unique<LocalLink>(registry_, peers_, own_, xrc_targets_);

@@ -34,7 +34,7 @@ class MemberSocket {
     return socket_.receive(std::as_writable_bytes(std::span(&message, 1)), fds);
   }
 
-  void wait(os::Instant deadline, std::array<int, 3> others) { socket_.wait(deadline, others); }
+  bool wait(os::Instant deadline, std::array<int, 3> others) { return socket_.wait(deadline, others); }
   void close_in_child() { socket_.close(); }
 
  private:

@@ -98,12 +98,23 @@ void Receiver::in_batch(bool may_hold_acks, Take take) {
   wire_.management.dispatch();
 }
 
+bool Receiver::fill() {
+  if (Stage found = Stage::kEmpty; !stage_.compare_exchange_strong(found, Stage::kFilling))
+    return found == Stage::kFull;
+  batch_ = arrivals_.receive();
+  const bool is_full = !batch_.empty();
+  stage_.store(is_full ? Stage::kFull : Stage::kEmpty, std::memory_order_release);
+  return is_full;
+}
+
 size_t Receiver::take_packets(bool may_hold_acks) {
-  const std::span<const Arrival> arrivals = arrivals_.receive();
-  if (arrivals.empty()) return 0;
+  if (stage_ != Stage::kFull) return 0;
+  // Even if a packet throws, so that it is not taken for ever.
+  const std::unique_ptr<std::atomic<Stage>, decltype([](std::atomic<Stage>* stage) { *stage = Stage::kEmpty; })>
+      emptied(&stage_);
   size_t total = 0;
   in_batch(may_hold_acks, [&](Transmitter::Burst& burst) {
-    for (const auto& [route, bytes, segment] : arrivals) {
+    for (const auto& [route, bytes, segment] : batch_) {
       total += bytes.size();
       if (wire_.lanes.answer_probe(route, bytes)) continue;
       size_t at = 0;

@@ -14,7 +14,10 @@ class Receiver {
   Receiver(Wire& wire, device::Progress& progress, std::unique_ptr<WireHost> host,
            std::unique_ptr<LocalLink> neighbours);
 
-  // One batch from the shared socket. Returns its bytes.
+  // Fetches a batch from the shared socket, unless one is waiting. True if there is one. These two need no lock.
+  bool fill();
+  [[nodiscard]] bool is_being_filled() const { return stage_ == Stage::kFilling; }
+  // Takes that batch, and returns its bytes.
   size_t take_packets(bool may_hold_acks);
   void take_passed_on();
   [[nodiscard]] bool is_reading() const { return !reading_.empty(); }
@@ -47,7 +50,10 @@ class Receiver {
   std::unique_ptr<WireHost> host_;
   std::unique_ptr<LocalLink> neighbours_;
   device::Agent agent_;
+  enum class Stage : uint8_t { kEmpty, kFilling, kFull };
+  std::atomic<Stage> stage_{Stage::kEmpty};  // hands over the next two, which any thread may fill
   Arrivals arrivals_;
+  std::span<const Arrival> batch_;
   std::vector<Touched> touched_;
   std::vector<device::TaskId> answered_;
   std::vector<Touched> reading_;

@@ -4,6 +4,7 @@
 #include <sys/random.h>
 
 #include <bit>
+#include <thread>
 
 #include "device/process.h"
 #include "os/error.h"
@@ -56,7 +57,15 @@ void RoceFabric::sleep(os::Instant deadline) {
   constexpr os::Duration kLinger = std::chrono::microseconds(50);
   if (!has_started_) return LocalFabric::sleep(deadline);
   const int own = wire_.lanes.own_socket().get();
-  if (wire_.vigil.is_left_to_pollers()) return sleep_watching(os::Clock::now() + wire_.vigil.tick(), own, -1);
+  if (wire_.vigil.is_left_to_pollers()) {
+    // The pollers run the timers too.
+    for (os::Duration tick = Vigil::kFirstTick;
+         !sleep_watching(os::Clock::now() + tick, own, -1) && wire_.vigil.may_be_left_to_pollers();)
+      tick = std::min(2 * tick, Vigil::kLongestTick);
+    return;
+  }
+  // A poller that has lost its core to us is in the middle of receiving.
+  if (receiver_->is_being_filled()) return std::this_thread::sleep_for(kLinger / 2);
   // In a stream the next burst is near, and waking us would cost its sender more than sending it.
   for (const os::Instant end = std::min(deadline, os::Clock::now() + kLinger);
        is_streaming_ && os::Clock::now() < end;) {
@@ -70,7 +79,7 @@ void RoceFabric::read_messages() {
   constexpr uint8_t kMostSkipped = 15;
   if (!has_started_) return LocalFabric::read_messages();
   wire_.transmitter.release();
-  const size_t bytes = receiver_->take_packets(false);
+  const size_t bytes = receiver_->fill() ? receiver_->take_packets(false) : 0;
   is_streaming_ = bytes >= kStreamBytes;
   wire_.vigil.review(bytes != 0);
   plan();
@@ -97,7 +106,7 @@ void RoceFabric::plan() {
 bool RoceFabric::has_packets() {
   wire_.vigil.note_poll();
   wire_.transmitter.release();
-  return is_readable();
+  return receiver_->fill();
 }
 
 void RoceFabric::take_packets() {
@@ -105,6 +114,11 @@ void RoceFabric::take_packets() {
   // Long work must not look like an absence.
   wire_.vigil.note_poll();
   if (receiver_->is_reading()) plan();
+}
+
+void RoceFabric::serve() {
+  if (has_started_ && receiver_->take_packets(false) != 0) plan();
+  LocalFabric::serve();
 }
 
 void RoceFabric::expect_sleep() {

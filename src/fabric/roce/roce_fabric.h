@@ -18,6 +18,7 @@ class RoceFabric final : public LocalFabric, private device::Task {
   void read_messages() override;
   bool has_packets() override;
   void take_packets() override;
+  void serve() override;
   [[nodiscard]] bool is_left_to_pollers() const override { return wire_.vigil.is_left_to_pollers(); }
   void expect_sleep() override;
   void before_exit() override;

@@ -2,8 +2,6 @@
 // core from a program that is polling anyway. So while the program polls, the thread only looks in now and then.
 #pragma once
 
-#include <algorithm>
-
 #include "os/clock.h"
 #include "os/sync.h"
 
@@ -11,9 +9,14 @@ namespace softhca::fabric::roce {
 
 class Vigil {
  public:
+  // It looks in after the first of these, and then ever less often.
+  static constexpr os::Duration kFirstTick = std::chrono::milliseconds(1);
+  static constexpr os::Duration kLongestTick = std::chrono::milliseconds(4);
   [[nodiscard]] bool is_left_to_pollers() const { return is_left_to_pollers_; }
-  // How long the thread then sleeps.
-  [[nodiscard]] os::Duration tick() const { return tick_; }
+  [[nodiscard]] bool may_be_left_to_pollers() const {
+    const os::Instant now = os::Clock::now();
+    return now - os::Instant(polled_at_) < kRecently && now >= os::Instant(watch_until_);
+  }
 
   void note_poll() { polled_at_ = os::Clock::now(); }
   void note_request_sent(os::Instant now) { sent_at_ = now; }
@@ -27,21 +30,19 @@ class Vigil {
 
   // By the progress thread, after each sleep.
   void review(bool found_packets) {
-    const os::Instant now = os::Clock::now();
-    const bool is_polling = now - os::Instant(polled_at_) < kRecently;
+    const bool were_left = is_left_to_pollers_;
+    is_left_to_pollers_ = may_be_left_to_pollers();
     // A program that spins on its memory polls only in between, and its packets have been kept waiting.
-    if (is_left_to_pollers_ && !is_polling && found_packets) watch_until_ = now + kCaution;
-    tick_ = is_left_to_pollers_ ? std::min(2 * tick_, kLongestTick) : 2 * kRecently;
-    is_left_to_pollers_ = is_polling && now >= os::Instant(watch_until_);
+    if (were_left && !is_left_to_pollers_ && found_packets) expect_absence();
   }
 
  private:
   static constexpr os::Duration kRecently = std::chrono::microseconds(500);
-  static constexpr os::Duration kLongestTick = std::chrono::milliseconds(4);
+
   static constexpr os::Duration kCaution = std::chrono::milliseconds(50);
 
   os::Relaxed<bool> is_left_to_pollers_;
-  os::Duration tick_{};
+
   os::Relaxed<os::Instant> polled_at_;
   os::Relaxed<os::Instant> sent_at_;
   os::Relaxed<os::Instant> watch_until_;
