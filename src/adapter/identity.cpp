@@ -53,14 +53,6 @@ IpAddress parse_address(std::string_view word) {
 
 }  // namespace
 
-IpAddress IpAddress::from_ipv4(uint32_t address) {
-  return std::bit_cast<IpAddress>(std::array<uint32_t, 4>{0, 0, htobe32(0xffff), htobe32(address)});
-}
-
-uint32_t IpAddress::ipv4() const { return be32toh((std::bit_cast<std::array<uint32_t, 4>>(bytes).back())); }
-
-bool IpAddress::is_ipv4() const { return *this == from_ipv4(ipv4()); }
-
 bool IpAddress::is_wildcard() const { return *this == IpAddress{} || *this == from_ipv4(INADDR_ANY); }
 
 bool IpAddress::is_loopback() const {

@@ -2,6 +2,8 @@
 // same ones.
 #pragma once
 
+#include <endian.h>
+
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -24,13 +26,15 @@ uint32_t port_ipv4(std::string_view node, const ResolvedAdapter& adapter, uint32
 
 // An IPv6 address, or an IPv4 one mapped into IPv6 as it is in a GID.
 struct IpAddress {
+  using Words = std::array<uint32_t, 4>;
   std::array<uint8_t, 16> bytes{};
 
   // In host byte order.
-  static IpAddress from_ipv4(uint32_t address);
-  [[nodiscard]] uint32_t ipv4() const;
-
-  [[nodiscard]] bool is_ipv4() const;
+  static IpAddress from_ipv4(uint32_t address) {
+    return std::bit_cast<IpAddress>(Words{0, 0, htobe32(0xffff), htobe32(address)});
+  }
+  [[nodiscard]] uint32_t ipv4() const { return be32toh(std::bit_cast<Words>(bytes)[3]); }
+  [[nodiscard]] bool is_ipv4() const { return *this == from_ipv4(ipv4()); }
   [[nodiscard]] bool is_wildcard() const;
   [[nodiscard]] bool is_loopback() const;
   [[nodiscard]] bool is_multicast() const;

@@ -70,7 +70,8 @@ TEST(Datagram, TheHeaderCarriesBothAddresses) {
   const auto& header = *reinterpret_cast<const ibv_grh*>(pair.local.header.bytes().data());
   if (query_port(pair.local.context.get()).link_layer == IBV_LINK_LAYER_ETHERNET) {
     // An IPv4 header takes the last 20 bytes, and ends with the two addresses.
-    EXPECT_EQ(std::memcmp(&header.dgid.raw[8], &gid.raw[12], 4), 0);
+    const ibv_gid sender = pair.peer.address().gid;
+    EXPECT_EQ(std::memcmp(&header.dgid.raw[8], &sender.raw[12], 4), 0);
     EXPECT_EQ(std::memcmp(&header.dgid.raw[12], &gid.raw[12], 4), 0);
     return;
   }

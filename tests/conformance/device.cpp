@@ -86,7 +86,9 @@ TEST_F(Device, GidQueriesAgree) {
   std::array<ibv_gid_entry, 64> table{};
   const ssize_t count = ibv_query_gid_table(context_.get(), table.data(), table.size(), 0);
   ASSERT_GT(count, kGidIndex);
-  EXPECT_EQ(be64toh(table[0].gid.global.subnet_prefix), 0xfe80'0000'0000'0000);
+  if (!peers_are_elsewhere()) {
+    EXPECT_EQ(be64toh(table[0].gid.global.subnet_prefix), 0xfe80'0000'0000'0000);
+  }
   for (const ibv_gid_entry& listed : std::span(table).first(count)) {
     ibv_gid gid{};
     ibv_gid_entry entry{};

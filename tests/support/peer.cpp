@@ -21,15 +21,16 @@ namespace {
 // Longer than any wait inside a task, so that the task is the one to say what it waited for.
 constexpr Milliseconds kTaskDeadline = 4 * kDeadline;
 
+// Words that start a command on another host.
+constexpr const char* kPeerHost = "SOFTHCA_TEST_PEER_HOST";
+
 std::vector<std::string> command_for(const Launch& launch) {
   std::vector<std::string> command = launch.wrapper;
   if (!launch.environment.empty()) {
     command.insert(command.begin(), launch.environment.begin(), launch.environment.end());
     command.insert(command.begin(), "env");
   }
-  // Words that start a command on another host.
-  const char* elsewhere = std::getenv("SOFTHCA_TEST_PEER_HOST");
-  std::istringstream words(elsewhere == nullptr ? "" : elsewhere);
+  std::istringstream words(peers_are_elsewhere() && !launch.is_on_this_host ? std::getenv(kPeerHost) : "");
   command.insert(command.begin(), std::istream_iterator<std::string>(words), {});
   command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
   command.emplace_back(kPeerArgument);
@@ -68,6 +69,8 @@ std::string fate_of(pid_t pid) {
 }
 
 }  // namespace
+
+bool peers_are_elsewhere() { return std::getenv(kPeerHost) != nullptr; }
 
 Peer::Peer(const Launch& launch) {
   std::array<int, 2> sockets{};

@@ -18,10 +18,14 @@ namespace softhca::test {
 std::optional<Endpoint>& peer_endpoint();
 bool asked_to_stop();
 
+// Whether peers run on another host, which SOFTHCA_TEST_PEER_HOST asks for.
+bool peers_are_elsewhere();
+
 struct Launch {
   std::vector<std::string> environment;  // NAME=VALUE, laid over this process's own.
   std::vector<std::string> wrapper;      // A command to run the peer under.
   int output = -1;                       // Takes its standard output and error.
+  bool is_on_this_host = false;
 };
 
 template <typename Result>

@@ -1,0 +1,130 @@
+// What the engines are joined to in place of a device: a send queue and a responder's memory, both plain.
+#pragma once
+
+#include <cstring>
+#include <deque>
+#include <vector>
+
+#include "fabric/roce/requester_engine.h"
+#include "fabric/roce/responder_engine.h"
+
+namespace softhca::fabric::roce::model {
+
+using Datagram = std::vector<std::byte>;
+
+class Collector final : public Outlet {
+ public:
+  Room begin(const Headers& headers, size_t payload) override {
+    const Layout layout = write_headers(headers, payload, room_);
+    size_ = layout.size;
+    return layout.payload;
+  }
+  void commit() override { datagrams.emplace_back(room_.begin(), room_.begin() + static_cast<ptrdiff_t>(size_)); }
+
+  std::vector<Datagram> datagrams;
+
+ private:
+  std::array<std::byte, kMaxPacket> room_{};
+  size_t size_ = 0;
+};
+
+class Queue final : public device::Backlog {
+ public:
+  struct Work {
+    device::Operation operation;
+    Datagram bytes;
+    bool is_fenced;
+  };
+
+  [[nodiscard]] const device::RequesterAttributes& terms() const override { return attributes; }
+  const device::Operation* take_up(uint32_t position, bool fetch_is_unfinished) override {
+    if (position >= works.size() || (works[position].is_fenced && fetch_is_unfinished)) return nullptr;
+    return &works[position].operation;
+  }
+  bool copy(uint32_t position, uint32_t offset, Room bytes) override {
+    Work& work = works.at(position);
+    if (bytes.empty()) return true;
+    std::byte* own = &work.bytes.at(offset + bytes.size() - 1) - (bytes.size() - 1);
+    work.operation.fetches() ? std::memcpy(own, bytes.data(), bytes.size())
+                             : std::memcpy(bytes.data(), own, bytes.size());
+    return true;
+  }
+  void attend_at(os::Instant /*when*/) override {}
+
+  device::RequesterAttributes attributes{.envelope = {.qp_type = IBV_QPT_RC, .mtu = IBV_MTU_1024, .pkey_valid = true},
+                                         .psn = 0xfffff0,
+                                         .timeout = 14,
+                                         .retry_count = 7,
+                                         .read_depth = 4};
+  std::deque<Work> works;
+};
+
+class Target final : public Executor {
+ public:
+  static constexpr uint32_t kKey = 0x1234;
+
+  explicit Target(size_t size) : memory(size) {}
+
+  device::Reply execute(const device::Operation& operation, uint32_t offset, Room data, device::Cause defect) override {
+    if (defect != device::Cause::kNone) return {device::Verdict::kInvalidRequest};
+    const bool is_last = offset + data.size() == operation.length;
+    if ((operation.is_send() || (operation.has_immediate() && is_last)) && receives == 0)
+      return {device::Verdict::kNotReady, 5};
+    if (operation.is_send()) {
+      arriving_.resize(offset);
+      arriving_.insert(arriving_.end(), data.begin(), data.end());
+    } else if (operation.rkey != kKey || operation.remote_address > memory.size() ||
+               operation.length > memory.size() - operation.remote_address) {
+      return {device::Verdict::kAccessError};
+    } else if (!data.empty()) {
+      // The engine must keep a piece within its operation, which is all that the device checks.
+      if (offset + data.size() > operation.length) std::abort();
+      touch(operation, &memory[operation.remote_address + offset], data);
+    }
+    if (is_last && (operation.is_send() || operation.has_immediate())) {
+      --receives;
+      received.emplace_back(operation.immediate, operation.is_send() ? std::move(arriving_) : Datagram());
+    }
+    return {device::Verdict::kDone};
+  }
+
+  Datagram memory;
+  uint64_t receives = UINT64_MAX;
+  std::deque<std::pair<uint32_t, Datagram>> received;
+
+ private:
+  static void touch(const device::Operation& operation, std::byte* place, Room data) {
+    operation.fetches() ? std::memcpy(data.data(), place, data.size()) : std::memcpy(place, data.data(), data.size());
+    if (!operation.is_atomic()) return;
+    uint64_t word = 0;
+    std::memcpy(&word, place, sizeof word);
+    if (operation.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+      word += operation.compare_add;
+    } else if (word == operation.compare_add) {
+      word = operation.swap;
+    }
+    std::memcpy(place, &word, sizeof word);
+  }
+
+  Datagram arriving_;
+};
+
+// A requester and its responder.
+struct Ends {
+  explicit Ends(size_t memory, ibv_mtu mtu = IBV_MTU_1024) : target(memory) {
+    queue.attributes.envelope.mtu = mtu;
+    qp.mtu = mtu;
+    qp.read_depth = queue.attributes.read_depth;
+    qp.expected_psn = queue.attributes.psn;
+  }
+
+  Queue queue;
+  Target target;
+  Credit credit{2 << 20};
+  device::WireCounters counters;
+  device::QpRecord qp{};
+  RequesterEngine requester{queue, credit, counters};
+  ResponderEngine responder{qp, counters};
+};
+
+}  // namespace softhca::fabric::roce::model

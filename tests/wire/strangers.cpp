@@ -1,0 +1,126 @@
+// Packets from a plain UDP socket, at a QP of this process.
+#include <isa-l/crc.h>
+
+#include <set>
+
+#include "fabric/roce/icrc.h"
+#include "fabric/roce/packet.h"
+#include "hosts.h"
+#include "support/descriptor.h"
+
+namespace softhca::test {
+namespace {
+
+namespace roce = fabric::roce;
+
+enum class Damage { kNone, kCrc, kTruncated, kVersion };
+
+// From the host of the process that calls it.
+void send_packet(const ibv_gid& from, const ibv_gid& to, const roce::Headers& headers, size_t payload, Damage damage) {
+  constexpr uint16_t kSourcePort = 50'000;
+  roce::crc32 = crc32_gzip_refl;
+  const roce::Route route{std::bit_cast<adapter::IpAddress>(from), std::bit_cast<adapter::IpAddress>(to), kSourcePort};
+  std::vector<std::byte> datagram(roce::kMaxPacket);
+  datagram.resize(roce::write_headers(headers, payload, datagram).size);
+  if (damage == Damage::kTruncated) datagram.resize(20);
+  if (damage == Damage::kVersion) datagram[1] |= std::byte{1};
+  roce::seal(route, roce::fragment_word(0), datagram);
+  if (damage == Damage::kCrc) datagram.back() ^= std::byte{1};
+
+  const Descriptor udp(socket(AF_INET, SOCK_DGRAM, 0), "socket");
+  const int discover = IP_PMTUDISC_DO;
+  must(setsockopt(udp.get(), IPPROTO_IP, IP_MTU_DISCOVER, &discover, sizeof discover), "setsockopt");
+  sockaddr_in address{AF_INET, htons(kSourcePort)};
+  must(bind(udp.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "bind");
+  address = {AF_INET, htons(roce::kRocePort), {htonl(route.destination.ipv4())}};
+  ASSERT_EQ(
+      sendto(udp.get(), datagram.data(), datagram.size(), 0, reinterpret_cast<sockaddr*>(&address), sizeof address),
+      datagram.size());
+}
+
+class Strangers : public testing::Test {
+ protected:
+  void send_from_peer(const roce::Headers& headers, Damage damage = Damage::kNone, size_t payload = 8) {
+    pair_.peer.run(
+        [=, to = own_.gid](Endpoint& end) { send_packet(end.qp.address().gid, to, headers, payload, damage); });
+  }
+
+  static bool counts(const char* kind, uint64_t packets) {
+    return eventually([&] { return packets_counted(kind) == packets; });
+  }
+
+  Pair pair_;
+  Address own_ = pair_.local.qp.address();
+  roce::Headers write_{.opcode = roce::Opcode::kWriteOnly,
+                       .dest_qp = own_.qp_num,
+                       .psn = kFirstPsn,
+                       .address = pair_.local.memory.remote().address,
+                       .rkey = pair_.local.memory.remote().rkey,
+                       .length = 8};
+};
+
+TEST_F(Strangers, AreCountedAndDroppedAndTheConnectionLives) {
+  const auto but = [&](auto member, auto value) {
+    roce::Headers headers = write_;
+    headers.*member = value;
+    return headers;
+  };
+  send_from_peer(write_, Damage::kTruncated);
+  send_from_peer(write_, Damage::kVersion);
+  send_from_peer(but(&roce::Headers::opcode, roce::Opcode{21}));
+  EXPECT_TRUE(counts("malformed", 3));
+  send_from_peer(write_, Damage::kCrc);
+  EXPECT_TRUE(counts("bad_crc", 1));
+  for (const uint32_t qp_num : {0U, 1U, own_.qp_num + 1, own_.qp_num ^ 0x100000, 0xffffffU})
+    send_from_peer(but(&roce::Headers::dest_qp, qp_num));
+  send_from_peer(but(&roce::Headers::service, roce::Service::kUc));
+  send_from_peer(but(&roce::Headers::in_default_partition, false));
+  // From another address than the peer's.
+  send_packet(own_.gid, own_.gid, write_, 8, Damage::kNone);
+  EXPECT_TRUE(counts("misaddressed", 8));
+  send_from_peer(but(&roce::Headers::psn, kFirstPsn + 1));
+  send_from_peer(but(&roce::Headers::psn, kFirstPsn - 1));
+  EXPECT_TRUE(counts("out_of_sequence", 1));
+  EXPECT_TRUE(counts("duplicate", 1));
+  EXPECT_TRUE(pair_.local.memory.untouched());
+
+  // Nothing authenticates a packet: with the right address, QP, PSN and key it is taken.
+  send_from_peer(write_);
+  EXPECT_TRUE(eventually([&] { return pair_.local.memory.word(0) == 0; }));
+}
+
+TEST_F(Strangers, AWrongKeyEndsTheConnection) {
+  write_.rkey += 2;
+  send_from_peer(write_);
+  EXPECT_TRUE(raises(pair_.local.context.get(), IBV_EVENT_QP_ACCESS_ERR, pair_.local.qp.get()));
+  EXPECT_TRUE(pair_.local.memory.untouched());
+}
+
+TEST_F(Strangers, SoDoesMoreDataThanAWriteAnnounces) {
+  send_from_peer(write_, Damage::kNone, 64);
+  EXPECT_TRUE(raises(pair_.local.context.get(), IBV_EVENT_QP_REQ_ERR, pair_.local.qp.get()));
+  EXPECT_TRUE(pair_.local.memory.untouched());
+}
+
+TEST(Keys, ShowNoPatternFromOneToTheNext) {
+  constexpr size_t kKeys = 1000;
+  const Endpoint end;
+  std::vector<Owned<ibv_mr>> regions;
+  for (size_t i = 0; i < kKeys; ++i) regions.push_back(register_memory(end.pd.get(), end.memory.bytes()));
+  std::set<uint32_t> differences;
+  std::set<uint32_t> flips;
+  std::array<size_t, 32> changes{};
+  for (size_t i = 1; i < kKeys; ++i) {
+    const uint32_t flipped = regions[i]->rkey ^ regions[i - 1]->rkey;
+    differences.insert((regions[i]->rkey >> 8) - (regions[i - 1]->rkey >> 8));
+    flips.insert(flipped >> 8);
+    for (size_t bit = 0; bit < changes.size(); ++bit) changes[bit] += flipped >> bit & 1;
+  }
+  EXPECT_GT(differences.size(), kKeys - 10);
+  EXPECT_GT(flips.size(), kKeys - 10);
+  // Every key is odd.
+  for (size_t bit = 1; bit < changes.size(); ++bit) EXPECT_NEAR(changes[bit], kKeys / 2.0, 100) << bit;
+}
+
+}  // namespace
+}  // namespace softhca::test

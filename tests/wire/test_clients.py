@@ -1,0 +1,48 @@
+"""Stock programs between two hosts."""
+
+from pair import finish, started, wait_until
+from wired import WireTest
+
+IPV6_GID = 2
+
+
+class Clients(WireTest):
+    def test_pingpongs(self):
+        for kind in "rc", "uc", "ud", "srq":
+            for options in "-g 0", f"-g {IPV6_GID} -e":
+                with self.subTest(kind=kind, options=options):
+                    self.assertIn("iters in", self.pair(f"ibv_{kind}_pingpong -c -n 200 {options}")[1])
+
+    def test_perftest(self):
+        commands = [f"ib_{verb}_{figure}" for verb in ("send", "write", "read", "atomic") for figure in ("lat", "bw")]
+        commands += ["ib_write_bw -b", "ib_write_bw -q 16", "ib_write_bw -c UC", "ib_send_bw -c UD -s 4096"]
+        commands += ["ib_read_bw -s 4194304 -n 10"]
+        for command in commands:
+            with self.subTest(command):
+                program, *options = command.split()
+                self.assertIn("#bytes", self.pair(f"{program} -F -n 100 {' '.join(options)}")[1])
+
+    def test_every_profile_that_can_speak_roce(self):
+        for adapter, gid in ("mlx5-roce", 0), ("mlx5-roce", 3), ("rxe", 1), ("strict", 0):
+            with self.subTest(adapter=adapter, gid=gid):
+                self.assertIn("iters in", self.pair(f"ibv_rc_pingpong -c -n 20 -g {gid}", f"--adapter {adapter}")[1])
+
+    def connect(self, server, client):
+        with started(self.first.enter(*self.served(self.first, server))) as one:
+            status = ["softhca", "status", "--fabric", self.first.name]
+            wait_until(lambda: "Listeners" in self.call(status), "a listener", one)
+            with started(self.second.enter(*self.served(self.second, client))) as other:
+                finish(one, other)
+                return other.output()
+
+    def test_rping(self):
+        for wildcard, address in ("0.0.0.0", self.first.ipv4), ("::", self.first.ipv6):
+            with self.subTest(address):
+                output = self.connect(f"rping -s -V -C 20 -S 9000 -a {wildcard}", f"rping -c -v -V -C 20 -S 9000 -a {address}")
+                self.assertEqual(output.count("ping data"), 20)
+
+    def test_other_users_of_the_connection_manager(self):
+        address = self.first.ipv4
+        self.assertIn("#bytes", self.connect("ib_write_bw -R -F -n 100", f"ib_write_bw -R -F -n 100 {address}"))
+        self.assertIn("return status 0", self.connect("udaddy", f"udaddy -s {address}"))
+        self.assertIn("return status 0", self.connect("ucmatose -c 20", f"ucmatose -c 20 -s {address}"))

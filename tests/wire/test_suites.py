@@ -1,0 +1,36 @@
+"""GoogleTest programs whose peers are on another host."""
+
+from wired import WireTest
+
+# These are about one adapter's processes, or about XRC, which the wire does not carry.
+OF_ONE_HOST = "Device.LooksTheSame*:DeviceMemory.IsSharedOut*:Tier.*:Xrc.*"
+
+
+class Conformance(WireTest):
+    def test_all_of_it(self):
+        self.suite("conformance", f"-{OF_ONE_HOST}:Threads*")
+
+
+class Threads(WireTest):
+    def test_posting_and_polling(self):
+        self.suite("conformance", "Threads*")
+
+
+class Hosts(WireTest):
+    def test_connections_neighbours_and_strangers(self):
+        self.suite("wire_tests", "-Stream.*")
+
+
+class Loss(WireTest):
+    def test_a_gibibyte_with_5_percent_lost(self):
+        # Or the bridge would see, and drop, a run of packets as one.
+        for host in self.net.hosts:
+            self.net.administer(host, "ip link set eth0 gso_max_segs 1")
+        self.net.drop("numgen random mod 100 < 5")
+        self.suite("wire_tests", "Stream.*")
+        self.assertGreater(self.net.dropped(), 10_000)
+
+    def test_connections_with_every_fifth_packet_lost(self):
+        self.net.drop("numgen inc mod 5 == 0")
+        self.suite("wire_tests", "Connections.Many*")
+        self.assertGreater(self.net.dropped(), 30)
