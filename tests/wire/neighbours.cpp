@@ -70,17 +70,19 @@ TEST(Neighbours, OneCqServesSharedMemoryAndTheWire) {
   const Far far(local);
   // Only shared memory reaches a stopped process.
   near.peer.suspend();
+  const uint64_t before = packets_counted("sent");
   EXPECT_EQ(near.write(local), IBV_WC_SUCCESS);
-  EXPECT_EQ(packets_counted("received"), 0);
+  EXPECT_EQ(packets_counted("sent"), before);
   EXPECT_EQ(far.write(local), IBV_WC_SUCCESS);
-  EXPECT_GE(packets_counted("sent"), 5);
+  EXPECT_GE(packets_counted("sent"), before + 5);
 }
 
 TEST(Neighbours, AnotherFabricOnThisHostIsReachedByTheWire) {
   Endpoint local;
   const Far other(local, {.environment = {"SOFTHCA_FABRIC=third"}, .is_on_this_host = true});
+  const uint64_t before = packets_counted("sent");
   EXPECT_EQ(other.write(local), IBV_WC_SUCCESS);
-  EXPECT_GE(packets_counted("sent"), 5);
+  EXPECT_GE(packets_counted("sent"), before + 5);
 }
 
 TEST(Leaving, TheLastMessageOfAConversationIsAcknowledged) {

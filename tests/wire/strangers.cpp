@@ -1,6 +1,7 @@
 // Packets from a plain UDP socket, at a QP of this process.
 #include <isa-l/crc.h>
 
+#include <map>
 #include <set>
 
 #include "fabric/roce/icrc.h"
@@ -45,10 +46,16 @@ class Strangers : public testing::Test {
         [=, to = own_.gid](Endpoint& end) { send_packet(end.qp.address().gid, to, headers, payload, damage); });
   }
 
-  static bool counts(const char* kind, uint64_t packets) {
-    return eventually([&] { return packets_counted(kind) == packets; });
+  void SetUp() override {
+    for (const char* kind : {"malformed", "bad_crc", "misaddressed", "out_of_sequence", "duplicate"})
+      before_[kind] = packets_counted(kind);
   }
 
+  bool counts(const char* kind, uint64_t packets) const {
+    return eventually([&] { return packets_counted(kind) == before_.at(kind) + packets; });
+  }
+
+  std::map<std::string, uint64_t> before_;
   Pair pair_;
   Address own_ = pair_.local.qp.address();
   roce::Headers write_{.opcode = roce::Opcode::kWriteOnly,

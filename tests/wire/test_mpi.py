@@ -35,7 +35,7 @@ class Mpi(WireTest):
             "OMPI_ALLOW_RUN_AS_ROOT=1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
         ]
-        self.net.at_switch("nft 'table bridge meter { chain all { type filter hook forward priority 0; udp dport 4791 counter; }; }'")
+        self.net.at_switch("nft 'table bridge tally { chain packets { type filter hook forward priority 0; udp dport 4791 counter; }; }'")
         command = shlex.split(recipe.replace("./my_program", "mpi_check point-to-point collectives one-sided"))
         output = self.call(self.first.enter("env", *settings, *command))
 

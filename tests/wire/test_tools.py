@@ -15,12 +15,12 @@ class Refusals(WireTest):
         return result.stderr
 
     def test_each_names_its_cause(self):
-        self.net.administer(self.first, "ip link add bare up type veth peer down; ip address flush bare")
-        self.net.administer(self.first, "ip address add 10.92.0.1/24 dev down")
+        self.net.administer(self.first, "ip link add bare up type veth peer name idle; ip address flush bare")
+        self.net.administer(self.first, "ip address add 10.92.0.1/24 dev idle")
         for options, cause in {
-            "--netdev eth9": 'no network interface "eth9"; this host has bare, down, eth0, lo',
+            "--netdev eth9": 'no network interface "eth9"; this host has bare, eth0, idle, lo',
             "--netdev bare": "bare has no IP address",
-            "--netdev down": "down is down",
+            "--netdev idle": "idle is down",
             "--netdev eth0 --adapter mthca": "mthca is InfiniBand-only",
             "--netdev eth0 --adapter mlx5": "Use mlx5-roce",
             "--netdev eth0 --adapter cxgb3": "cxgb3 speaks iWARP",

@@ -98,7 +98,7 @@ std::optional<uint32_t> check_icrc(const Route& route, uint32_t likely, Bytes da
   // A CRC is linear, so running the difference back to the fragment word gives the bits in which that differs.
   const size_t words = (kIpv4Bytes - 4 + kUdpBytes + datagram.size() - kIcrcBytes) / 4;
   const uint32_t fragment = likely ^ __builtin_bswap32(multiply(difference, kRewinds.at(words)));
-  return (fragment & 0xffff & ~fragment_word(0)) == 0 ? std::optional(fragment) : std::nullopt;
+  return (fragment & 0xffff) == fragment_word(0) ? std::optional(fragment) : std::nullopt;
 }
 
 }  // namespace softhca::fabric::roce

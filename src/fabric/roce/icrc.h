@@ -34,7 +34,7 @@ size_t write_ip_and_udp(const Route& route, uint32_t fragment, size_t datagram, 
 // Fills in the last four bytes.
 void seal(const Route& route, uint32_t fragment, Room datagram);
 
-// The fragment word with which the CRC is right, if that is one of an unfragmented packet. So IPv4 leaves 15 of the
+// The fragment word with which the CRC is right, if that has DF, as RoCEv2 demands. So IPv4 leaves 16 of the
 // CRC's bits as a check, and IPv6 all. `likely` is tried first. The datagram holds at least a BTH and a CRC.
 std::optional<uint32_t> check_icrc(const Route& route, uint32_t likely, Bytes datagram);
 

@@ -184,6 +184,9 @@ Reply WireLink::explain(Reply reply, const device::Request& request) {
   const std::optional<uint32_t> expected = requester_->expected_psn();
   if (reply.verdict == Verdict::kRetriesExceeded && expected) reply.cause = Cause::kWrongPsn;
   if (was_cut || request.operation.forced_status != IBV_WC_SUCCESS) reply.cause = Cause::kInjected;
+  // A QP that serves no READ has another objection to the provocation.
+  if (request.operation.forced_status == IBV_WC_REM_ACCESS_ERR && reply.verdict == Verdict::kInvalidRequest)
+    reply.verdict = Verdict::kAccessError;
   if (request.refusal != nullptr) {
     *request.refusal = {.cause = reply.cause,
                         .envelope = request.envelope,
