@@ -38,6 +38,8 @@ ResolvedAdapter put_on(const Netdev& netdev, ResolvedAdapter adapter) {
   if (profile.identity.transport == Transport::kIwarp) throw refuse("speaks iWARP");
   if (ports.link_layer == LinkLayer::kInfiniBand && !ports.ethernet_mode) throw refuse("is InfiniBand-only");
 
+  // UCX cannot tell an IPv4 datagram from an IPv6 one without it.
+  if (ports.link_layer == LinkLayer::kInfiniBand) profile.features.sl_is_packet_type = true;
   ports.link_layer = LinkLayer::kEthernet;
   ports.requires_grh = true;
   ports.active_mtu = std::min(ports.max_mtu, largest_mtu(netdev));
