@@ -24,6 +24,13 @@ bool is_in_a_used_receive(device::Host& host, device::ReceiveQueueRecord& queue,
   return false;
 }
 
+// Asking about every page would take as long as hashing it. An allocator that takes rights away does so up to the end.
+bool is_readable(os::Range bytes) {
+  const os::Range pages = bytes.touched_pages();
+  if (pages.size() <= 4 * os::page_size()) return device::page_in(bytes.begin, bytes.size(), false);
+  return os::is_mapped(pages) && device::page_in(bytes.end - 1, 1, false);
+}
+
 // Whether the adapter may have written those bytes, or the program have seen a peer's answer in its memory.
 bool may_be_innocent(device::Process& process, const Source& source) {
   device::Host& host = process.host();
@@ -67,7 +74,7 @@ void Sources::verify(device::QueuePair& qp, const Source& source, Memory& memory
   if (process.host().header().arrivals != source.arrivals || qp.state() != IBV_QPS_RTS) return;
   if (bytes != memory.hashed) {
     if (bytes.within(memory.mapped) != bytes) {
-      if (!device::page_in(source.address, source.length, false)) return;
+      if (!is_readable(bytes)) return;
       memory.mapped = bytes.touched_pages();
     }
     memory.hashed = bytes;

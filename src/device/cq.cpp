@@ -75,14 +75,14 @@ void CompletionQueue::shut() {
   record_->ring = 0;
 }
 
-bool CompletionQueue::hides_entries() {
+[[gnu::noinline]] bool CompletionQueue::hides_entries() {
   show_overrun();
   bool hides = is_held_;
   notify(&Observer::on_polling, *this, hides);
   return hides;
 }
 
-int CompletionQueue::poll(int count, ibv_wc* completions) {
+[[gnu::flatten]] int CompletionQueue::poll(int count, ibv_wc* completions) {
   Progress& progress = owner().process().progress();
   progress.help();
   if (observed() && hides_entries()) count = 0;

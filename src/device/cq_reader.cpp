@@ -7,17 +7,19 @@
 namespace softhca::device {
 namespace {
 
-ibv_wc work_completion(const Cqe& cqe, uint32_t qp_num) {
-  return {.wr_id = cqe.wr_id,
-          .status = static_cast<ibv_wc_status>(cqe.status),
-          .opcode = static_cast<ibv_wc_opcode>(cqe.opcode),
-          .byte_len = cqe.byte_len,
-          .imm_data = cqe.immediate,
-          .qp_num = qp_num,
-          .src_qp = cqe.src_qp,
-          .wc_flags = cqe.flags,
-          .slid = cqe.slid,
-          .sl = cqe.sl};
+// In place: a copy would have to wait for each narrow store before it.
+void describe_in_place(const Cqe& cqe, uint32_t qp_num, ibv_wc& wc) {
+  wc = {};
+  wc.wr_id = cqe.wr_id;
+  wc.status = static_cast<ibv_wc_status>(cqe.status);
+  wc.opcode = static_cast<ibv_wc_opcode>(cqe.opcode);
+  wc.byte_len = cqe.byte_len;
+  wc.imm_data = cqe.immediate;
+  wc.qp_num = qp_num;
+  wc.src_qp = cqe.src_qp;
+  wc.wc_flags = cqe.flags;
+  wc.slid = cqe.slid;
+  wc.sl = cqe.sl;
 }
 
 // Keeps only the fields that the standard defines for this completion.
@@ -86,18 +88,23 @@ bool CqReader::read(Completion& completion, When when) {
   if (!ring_->read(position_, offset)) return false;
   ++position_;
   const Cqe& stored = host_.segment().at<Cqe>(offset);
-  const auto found = attached_.find(stored.qp_index);
-  os::require(found != attached_.end(), EIO);
-  const Attachment& qp = found->second;
+  // A receive's second line, which is then fetched along with the first.
+  os::prefetch_for_write(reinterpret_cast<const std::byte*>(&stored) + kCacheLine);
+  if (latest_ == nullptr || latest_->first != stored.qp_index) {
+    const auto found = attached_.find(stored.qp_index);
+    os::require(found != attached_.end(), EIO);
+    latest_ = &*found;
+  }
+  const Attachment& qp = latest_->second;
   ReceiveQueue* const receives = stored.is_receive() ? qp.receives : nullptr;
   if (receives != nullptr) receives->acquire(stored.wqe);
-  const Cqe cqe = stored;
-  completion = {work_completion(cqe, qp.qp_num != 0 ? qp.qp_num : cqe.src_qp),
-                cqe.timestamp,
-                cqe.is_receive() ? qp.receives : qp.sends,
-                cqe.wqe,
-                cqe.qp_index,
-                cqe.is_receive()};
+  const Cqe& cqe = stored;
+  describe_in_place(cqe, qp.qp_num != 0 ? qp.qp_num : cqe.src_qp, completion.wc);
+  completion.timestamp = cqe.timestamp;
+  completion.queue = cqe.is_receive() ? qp.receives : qp.sends;
+  completion.wqe = cqe.wqe;
+  completion.qp_index = cqe.qp_index;
+  completion.is_receive = cqe.is_receive();
   os::require(completion.queue != nullptr, EIO);
   if (receives != nullptr) receives->unload(cqe, when == When::kEarly);
   if (rubbish_in_undefined_) [[unlikely]]
@@ -150,7 +157,7 @@ void CqReader::note_peak(uint32_t taken) {
   if (peak != before) record_.peak = peak;
 }
 
-uint32_t CqReader::collect() {
+[[gnu::noinline]] uint32_t CqReader::collect() {
   for (Completion completion; read(completion, When::kEarly);) {
     if (frees_on_finish_) std::exchange(completion.queue, nullptr)->retire(completion.wqe);
     backlog_.push_back(completion);

@@ -47,7 +47,10 @@ class CqReader {
   [[nodiscard]] uint32_t capacity() const { return capacity_; }
 
   void attach(uint32_t qp_index, const Attachment& queues) { attached_.emplace(qp_index, queues); }
-  void detach(uint32_t qp_index) { attached_.erase(qp_index); }
+  void detach(uint32_t qp_index) {
+    attached_.erase(qp_index);
+    latest_ = nullptr;
+  }
 
   bool take(Completion& completion);
   // After `taken` completions, updates the most that the CQ has held.
@@ -74,6 +77,7 @@ class CqReader {
   uint64_t position_ = 0;
   std::deque<Completion> backlog_;
   std::unordered_map<uint32_t, Attachment> attached_;
+  const std::pair<const uint32_t, Attachment>* latest_ = nullptr;
   os::Arena& arena_;
 };
 

@@ -25,6 +25,7 @@ bool append(os::Segment& segment, CqRecord& cq, Offset entry) {
   uint64_t position = std::max<uint64_t>(ring.header().tail, ring.header().first);
   for (;;) {
     uint64_t word = 0;
+
     switch (ring.inspect(position, word)) {
       case RingView::Slot::kVacant:
         if (is_full(cq, ring.header(), position)) return false;
@@ -58,7 +59,8 @@ void RingView::initialise(CqRing& ring, uint32_t capacity) {
 }
 
 RingView::Slot RingView::inspect(uint64_t position, uint64_t& word) const {
-  word = slot(position).load(std::memory_order_acquire);
+  // A load would fetch the line from a spinning poller twice: to be read, and then to be written.
+  word = slot(position).fetch_add(0, std::memory_order_acquire);
   const uint32_t laps_ago = lap(position) - static_cast<uint32_t>(word >> 32);
   if (laps_ago == 0) return static_cast<uint32_t>(word) == kResizeMarker ? Slot::kMarker : Slot::kFilled;
   return laps_ago == 1 ? Slot::kVacant : Slot::kReused;

@@ -2,7 +2,7 @@
 
 namespace softhca::device {
 
-void Host::call_attention(TaskId task) {
+[[gnu::noinline]] void Host::call_attention(TaskId task) {
   os::require(task < kMaxTasks, EIO);
   constexpr uint32_t kBits = Attention::kBits;
   Attention& attention = header().attention;
@@ -25,7 +25,7 @@ void Host::wake() {
   if (sleep % 2 == 1 && attention.woken != sleep && send_wakeup()) attention.woken = sleep;
 }
 
-bool Host::fail_qp(QpRecord& qp) {
+[[gnu::noinline]] bool Host::fail_qp(QpRecord& qp) {
   if (!can_receive(qp.state)) return false;
   // The owner hears first, so that it finishes the move and flushes if we die halfway.
   const bool first = !qp.failing.exchange(true);

@@ -88,7 +88,7 @@ void Progress::run() {
   }
 }
 
-void Progress::help_if_due() {
+[[gnu::noinline]] void Progress::help_if_due() {
   if (!attention_.any && os::Clock::now() < next_due_.load()) return;
   const std::unique_lock working(work_, std::try_to_lock);
   if (!working) return;
@@ -96,7 +96,7 @@ void Progress::help_if_due() {
   work();
 }
 
-bool Progress::drain_wire() {
+[[gnu::noinline]] bool Progress::drain_wire() {
   const os::CancellationBlock uncancellable;
   // Asked without the lock, which is not fair: a poller that spun on it would starve the program's other threads.
   if (!fabric_.has_packets()) return false;
@@ -139,7 +139,7 @@ void Progress::attend_due() {
 }
 
 // A task has one timer, the earliest that it asked for. It asks again for any later one when it is attended.
-void Progress::schedule(TaskId id, os::Instant when) {
+[[gnu::noinline]] void Progress::schedule(TaskId id, os::Instant when) {
   {
     const std::lock_guard lock(timer_lock_);
     if (id >= due_at_.size()) due_at_.resize(id + 1, os::kNever);

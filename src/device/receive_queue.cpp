@@ -23,12 +23,16 @@ ReceiveQueue::ReceiveQueue(Object& holder, const ReceiveQueueShape& shape, Compl
       free_slots_(std::bit_ceil(shape.depth)) {
   os::require(shape.max_sge <= kMaxSges, EINVAL);
   std::iota(free_slots_.begin(), free_slots_.end(), 0);
+  // Out of order, or the poller's core would prefetch the next WQE away from the responder that is about to fill it.
+  constexpr std::array<uint32_t, 16> kShuffle{0, 8, 3, 13, 6, 1, 11, 4, 15, 9, 2, 12, 7, 14, 5, 10};
+  for (uint32_t i = 0; i < shape.depth / 16 * 16; ++i) free_slots_[i] = i / 16 * 16 + kShuffle[i % 16];
   const size_t stride = os::round_up(sizeof(ReceiveWqe) + shape.max_sge * sizeof(ibv_sge), kCacheLine);
   wqes_ = os::Block(context_.process().arena(), std::max(shape.depth, 1U) * stride);
-  order_ = os::Block(context_.process().arena(), free_slots_.size() * sizeof(uint64_t));
+  // Twice as long as need be, so that in a full queue the newest word does not share a line with the oldest.
+  order_ = os::Block(context_.process().arena(), 2 * free_slots_.size() * sizeof(uint64_t));
   record_->wqes = wqes_.offset();
   record_->order = order_.offset();
-  record_->order_mask = free_slots_.size() - 1;
+  record_->order_mask = 2 * free_slots_.size() - 1;
   record_->depth = shape.depth;
   record_->stride = stride;
   record_->max_sge = shape.max_sge;
@@ -69,7 +73,7 @@ void ReceiveQueue::await_pollers() {
 }
 
 void ReceiveQueue::store(const ibv_recv_wr& request) {
-  const uint32_t slot = free_slots_[record_->counters.head.load(std::memory_order_relaxed) & record_->order_mask];
+  const uint32_t slot = free_slots_[record_->counters.head.load(std::memory_order_relaxed) & (free_slots_.size() - 1)];
   ReceiveWqe& wqe = ring_.wqe(slot);
   wqe.cqe.wr_id = request.wr_id;
   wqe.sge_count = request.num_sge;
@@ -82,11 +86,11 @@ void ReceiveQueue::store(const ibv_recv_wr& request) {
 
 void ReceiveQueue::unload(const Cqe& cqe, bool early) {
   ReceiveWqe& wqe = ring_.wqe(cqe.wqe);
-  if (cqe.carried_length != 0) {
-    os::require(cqe.carried_length <= kMaxCarried, EIO);
+  if (const uint32_t carried = cqe.carried_length; carried != 0) {
+    os::require(carried <= kMaxCarried, EIO);
     os::Segment& segment = context_.process().host().segment();
     const std::byte* from = wqe.carried.data();
-    ring_.scatter(wqe, KeyUse::kCarried, cqe.carried_offset, cqe.carried_length, [&](Place place, uint32_t length) {
+    ring_.scatter(wqe, KeyUse::kCarried, cqe.carried_offset, carried, [&](Place place, uint32_t length) {
       // A program that is tearing down may have unmapped the buffer already.
       if (early) {
         os::read_at(segment.fd(), segment.find(from).value(), place.address, length);
@@ -110,7 +114,7 @@ void ReceiveQueue::unload(const Cqe& cqe, bool early) {
 void ReceiveQueue::retire(uint32_t wqe) {
   const std::lock_guard lock(retiring_);
   const uint32_t tail = record_->counters.tail.load(std::memory_order_relaxed);
-  free_slots_[(tail + record_->depth) & record_->order_mask] = wqe;
+  free_slots_[(tail + record_->depth) & (free_slots_.size() - 1)] = wqe;
   record_->counters.tail.store(tail + 1, std::memory_order_release);
 }
 

@@ -121,10 +121,14 @@ struct Operation {
 };
 
 // `length` bytes of this process's memory, starting `skip` bytes into a list of spans.
+// Two words, so that it is passed in registers.
 struct Spans {
+  Spans() = default;
+  Spans(const iovec* spans, size_t from, size_t bytes) : list(spans), skip(from), length(bytes) {}
+
   const iovec* list = nullptr;
-  size_t skip = 0;
-  size_t length = 0;
+  uint32_t skip = 0;
+  uint32_t length = 0;
 
   Spans take(size_t bytes) {
     const Spans front{list, skip, bytes};
@@ -185,11 +189,13 @@ enum class Verdict : uint8_t {
   kTerminated,
 };
 
+// One word, so that it is returned in a register. Put together on the stack, it stalls each caller that loads it.
 struct Reply {
-  Verdict verdict;
-  uint8_t rnr_timer;  // with kNotReady
-  uint32_t bytes;     // with kDone: how much of the piece
-  Cause cause;
+  Verdict verdict : 8;
+  uint8_t rnr_timer : 8;  // with kNotReady
+  uint64_t bytes : 32;    // with kDone: how much of the piece
+  Cause cause : 8;
 };
+static_assert(sizeof(Reply) == sizeof(uint64_t));
 
 }  // namespace softhca::device

@@ -52,7 +52,7 @@ void Requester::reset() {
   attributes_ = {};
 }
 
-void Requester::run() {
+[[gnu::flatten]] void Requester::run() {
   while (SendWqe* wqe = queue_.oldest()) {
     // Keeps the request's regions registered, and the CQ's ring in place, for one step.
     const Announcement announced = process_.announce();
@@ -79,7 +79,7 @@ bool Requester::is_waiting() {
   return false;
 }
 
-void Requester::wait(os::Duration duration) {
+[[gnu::noinline]] void Requester::wait(os::Duration duration) {
   attempt_.not_before = os::Clock::now() + duration;
   task_.attend_at(attempt_.not_before);
 }
@@ -105,7 +105,7 @@ bool Requester::step(SendWqe& wqe) {
 }
 
 // Nothing if the step is to run as usual.
-std::optional<bool> Requester::let_observers_interfere(SendWqe& wqe) {
+[[gnu::noinline]] std::optional<bool> Requester::let_observers_interfere(SendWqe& wqe) {
   if (wqe.is_delivered) {
     complete(wqe, IBV_WC_SUCCESS);
     return true;
@@ -157,7 +157,7 @@ void Requester::let_next_overtake(const SendWqe& wqe) {
   notify(&Observer::on_delivered, pair_, *next, address(*next));
 }
 
-bool Requester::change_window(SendWqe& wqe) {
+[[gnu::noinline]] bool Requester::change_window(SendWqe& wqe) {
   const bool begins = !window_change_;
   Windows& windows = process_.windows();
   const Membership& members = process_.fabric().members();
@@ -260,7 +260,7 @@ Reply Requester::transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal) {
   return link_->transmit({envelope, wqe.operation, attributes_.psn, attempt_.offset, next_piece(wqe, spans), refusal});
 }
 
-Reply Requester::transmit_observed(SendWqe& wqe, const iovec* spans) {
+[[gnu::noinline]] Reply Requester::transmit_observed(SendWqe& wqe, const iovec* spans) {
   Refusal refusal;  // NOLINT(cppcoreguidelines-pro-type-member-init): too large to clear for every request
   refusal.cause = Cause::kNone;
   refusal.is_hearsay = false;
@@ -300,14 +300,14 @@ bool Requester::on_reply(SendWqe& wqe, const Reply& reply) {
 }
 
 // The answer is looked for ever less often, so that a stopped responder costs little.
-bool Requester::on_pending() {
+[[gnu::noinline]] bool Requester::on_pending() {
   const os::Instant now = os::Clock::now();
   if (attempt_.pending_since == os::Instant{}) attempt_.pending_since = now;
   task_.attend_at(now + std::clamp<os::Duration>((now - attempt_.pending_since) / 4, 5us, 20ms));
   return false;
 }
 
-bool Requester::on_no_answer() {
+[[gnu::noinline]] bool Requester::on_no_answer() {
   attempt_.offset = 0;
   // A timeout of 0 never expires, so a peer is in time whenever it becomes ready.
   constexpr os::Duration kLookAgain = 50ms;
@@ -316,7 +316,7 @@ bool Requester::on_no_answer() {
   return false;
 }
 
-bool Requester::on_not_ready(SendWqe& wqe, uint8_t timer) {
+[[gnu::noinline]] bool Requester::on_not_ready(SendWqe& wqe, uint8_t timer) {
   attempt_.retries = 0;
   if (attributes_.rnr_retry != kRetryForEver && attempt_.rnr_retries++ >= attributes_.rnr_retry) {
     fail(wqe, IBV_WC_RNR_RETRY_EXC_ERR);
@@ -326,7 +326,7 @@ bool Requester::on_not_ready(SendWqe& wqe, uint8_t timer) {
   return false;
 }
 
-void Requester::on_objection(SendWqe& wqe, Verdict verdict) {
+[[gnu::noinline]] void Requester::on_objection(SendWqe& wqe, Verdict verdict) {
   Host& host = process_.host();
   const bool is_send = wqe.operation.is_send();
   const bool completed_already = profile_.protocol.completes_before_ack && !wqe.operation.fetches();
@@ -345,7 +345,7 @@ void Requester::succeed(SendWqe& wqe) {
   wait(attempt_.acknowledgement_delay);
 }
 
-void Requester::fail(SendWqe& wqe, ibv_wc_status status) {
+[[gnu::noinline]] void Requester::fail(SendWqe& wqe, ibv_wc_status status) {
   notify(&Observer::on_failed, pair_, wqe, status);
   link_->abandon();
   if (is_reliable(qp_.type)) {

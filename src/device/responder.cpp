@@ -181,7 +181,7 @@ class Responder {
   }
 
   // Leaves the receive for the next piece, or for the next message if this one is never finished.
-  void park_receive() {
+  [[gnu::noinline]] void park_receive() {
     receives().wqe(*receive_).state = ReceiveState::claimed(queues_.index, host_.id());
     uint32_t none = 0;
     // Only a sender whose turn was taken from it can find another parked.
@@ -320,7 +320,7 @@ class Responder {
     return Verdict::kOperationError;
   }
 
-  Reply turn_down(Cause cause) {
+  [[gnu::cold, gnu::noinline]] Reply turn_down(Cause cause) {
     if (op_.is_trial) return {Verdict::kNoAnswer};
     // First, since the refusal changes the QP and may have its owner tear everything down.
     const Scene scene{host_, qp_, queues_, xrc_ == nullptr ? host_.header().ports.at(qp_.port) : xrc_->port, receive_};
@@ -383,7 +383,7 @@ bool accepts(Host& host, const QpRecord& qp, const Envelope& envelope) {
   return check_arrival(qp, host.header().ports.at(qp.port), envelope) == Cause::kNone;
 }
 
-Reply respond(Host& host, QpRecord& qp, const Request& request, const Agent& agent) {
+[[gnu::flatten]] Reply respond(Host& host, QpRecord& qp, const Request& request, const Agent& agent) {
   return Responder(host, qp, qp, nullptr, request, agent).run();
 }
 

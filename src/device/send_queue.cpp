@@ -16,9 +16,10 @@ size_t stride_for(const ibv_qp_cap& cap, uint8_t type) {
 }
 
 // Reads only the fields that the opcode uses. Programs leave the others uninitialised.
-Operation operation_of(const ibv_send_wr& request) {
-  Operation operation{.opcode = static_cast<uint8_t>(std::min(number_in(request.opcode), 31U)),
-                      .solicited = (request.send_flags & IBV_SEND_SOLICITED) != 0};
+void describe_operation(const ibv_send_wr& request, Operation& operation) {
+  operation = {};
+  operation.opcode = std::min(number_in(request.opcode), 31U);
+  operation.solicited = (request.send_flags & IBV_SEND_SOLICITED) != 0;
   if (operation.has_immediate()) operation.immediate = request.imm_data;
   if (operation.invalidates() || operation.opcode == IBV_WR_LOCAL_INV) operation.immediate = request.invalidate_rkey;
   if (operation.is_atomic()) {
@@ -30,7 +31,6 @@ Operation operation_of(const ibv_send_wr& request) {
     operation.remote_address = request.wr.rdma.remote_addr;
     operation.rkey = request.wr.rdma.rkey;
   }
-  return operation;
 }
 
 uint32_t sge_count_of(const ibv_send_wr& request, const Operation& operation) {
@@ -116,7 +116,7 @@ uint32_t SendQueue::find_faults(const ibv_send_wr& request, const SendWqe& wqe, 
   const bool lacks_window = wqe.operation.opcode == IBV_WR_BIND_MW && request.bind_mw.mw == nullptr;
   uint32_t faults = 0;
   if (state < IBV_QPS_RTS) faults |= fault_bit(PostFault::kState);
-  if (is_full()) faults |= fault_bit(PostFault::kFull);
+  if (&wqe == &refused_) faults |= fault_bit(PostFault::kFull);
   if (sge_count_of(request, wqe.operation) > max_sges(wqe)) faults |= fault_bit(PostFault::kSges);
   if (wqe.is_inline && length > cap_.max_inline_data) faults |= fault_bit(PostFault::kInline);
   if ((opcodes_ >> wqe.operation.opcode & 1) == 0 || lacks_address || lacks_window)
@@ -129,18 +129,23 @@ ibv_wc_status SendQueue::check_length(const Operation& operation, uint64_t lengt
   return (operation.is_atomic() ? length == kAtomicBytes : length <= longest) ? IBV_WC_SUCCESS : IBV_WC_LOC_LEN_ERR;
 }
 
-int SendQueue::stage(const ibv_send_wr& request) {
+[[gnu::flatten]] int SendQueue::stage(const ibv_send_wr& request) {
   const uint32_t count = qp_.sends.head.load(std::memory_order_relaxed) + staged_;
   const auto has_flag = [&](uint32_t flag) { return (request.send_flags & flag) != 0; };
-  const Operation operation = operation_of(request);
-  SendWqe header{.cqe = {.wr_id = request.wr_id,
-                         .qp_index = qp_.index,
-                         .wqe = count,
-                         .opcode = static_cast<uint8_t>(completion_opcode(operation))},
-                 .operation = operation,
-                 .is_inline = has_flag(IBV_SEND_INLINE) && !operation.fetches(),
-                 .signalled = signal_all_ || has_flag(IBV_SEND_SIGNALED),
-                 .fenced = has_flag(IBV_SEND_FENCE)};
+  // Built in its slot, field by field: a copy would have to wait for each narrow store before it.
+  SendWqe& header = is_full() ? refused_ : wqe(count);
+  Operation& operation = header.operation;
+  describe_operation(request, operation);
+  header.cqe = {};
+  header.cqe.wr_id = request.wr_id;
+  header.cqe.qp_index = qp_.index;
+  header.cqe.wqe = count;
+  header.cqe.opcode = completion_opcode(operation);
+  header.srq_num = header.sge_count = 0;
+  header.is_inline = has_flag(IBV_SEND_INLINE) && !operation.fetches();
+  header.signalled = signal_all_ || has_flag(IBV_SEND_SIGNALED);
+  header.fenced = has_flag(IBV_SEND_FENCE);
+  header.is_delivered = header.is_taken_up = false;
   uint64_t length = 0;
   if (const uint32_t sges = sge_count_of(request, operation); sges <= max_sges(header)) {
     for (uint32_t i = 0; i < sges; ++i) length += request.sg_list[i].length;
@@ -156,8 +161,7 @@ int SendQueue::stage(const ibv_send_wr& request) {
     // What the driver does not look at, the adapter finds. A request posted early waits for RTS.
     if (faults != fault_bit(PostFault::kState)) header.cqe.status = IBV_WC_LOC_QP_OP_ERR;
   }
-  SendWqe& stored = wqe(count) = header;
-  if (header.cqe.status == IBV_WC_SUCCESS) store_data(request, stored);
+  if (header.cqe.status == IBV_WC_SUCCESS) store_data(request, header);
   ++staged_;
   return 0;
 }

@@ -77,6 +77,7 @@ class SendQueue final : public WorkQueue {
   std::byte* wqes_;
   uint32_t staged_ = 0;
   uint32_t finished_ = 0;
+  SendWqe refused_{};  // takes a request that finds no slot, for the checker to describe
 };
 
 // A bit for each ibv_wr_opcode that such a QP can post.

@@ -94,7 +94,7 @@ Peer::Stretch Peer::stretch_at(device::Place place, size_t length) {
   return {length, window->range().begin + distance};
 }
 
-Moved Peer::move(Direction direction, device::Place place, device::Spans spans, bool ends_message) {
+[[gnu::flatten]] Moved Peer::move(Direction direction, device::Place place, device::Spans spans, bool ends_message) {
   while (spans.length != 0) {
     const Stretch stretch = stretch_at(place, spans.length);
     const device::Spans part = spans.take(stretch.length);
@@ -109,7 +109,8 @@ Moved Peer::move(Direction direction, device::Place place, device::Spans spans, 
   return Moved::kDone;
 }
 
-Moved Peer::move_by_kernel(Direction direction, uintptr_t address, device::Spans spans, bool ends_message) {
+[[gnu::noinline]] Moved Peer::move_by_kernel(Direction direction, uintptr_t address, device::Spans spans,
+                                             bool ends_message) {
   if (!kernel_copies_.load(std::memory_order_relaxed)) return Moved::kUnreachable;
   std::array<iovec, device::kMaxSges + 1> local;  // NOLINT(cppcoreguidelines-pro-type-member-init): `count` are used
   size_t count = 0;
