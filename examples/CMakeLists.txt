@@ -1,4 +1,4 @@
-foreach(name rounding held_back ceiling full_queue doorbells reused_buffer missing_fence arm_race reconnect)
+foreach(name rounding held_back ceiling full_queue doorbells reused_buffer missing_fence arm_race reconnect truncated)
   add_executable(example_${name} ${name}.c)
   target_compile_options(example_${name} PRIVATE -g)
   target_link_libraries(example_${name} PRIVATE Threads::Threads ${VERBS_LIBRARY})

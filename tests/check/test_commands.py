@@ -14,6 +14,17 @@ ERROR = CASES, "write_past_the_end", "bug"
 WARNING = CASES, "no_grh", "bug"
 
 
+class Readme(CommandTest):
+    def test_its_report_is_real(self):
+        def plain(text):
+            return re.sub(r"0x\w+|==\d+==|(?<= )[./]\S*/", "", text).split()
+
+        shown = re.search(r"\$ softhca run --check -- ./truncated\n(.*?)```", (SOURCE / "README.md").read_text(), re.S)[1]
+        printed = self.softhca("run", "--check", EXAMPLES / "truncated", status=1).stderr
+        self.assertEqual(plain(printed)[: len(plain(shown))], plain(shown))
+        self.assertEqual(self.softhca("run", "--check", EXAMPLES / "truncated", "fixed").stderr, "")
+
+
 class Statuses(CommandTest):
     def test_fail_on(self):
         for level, statuses in {"error": (66, 0), "warning": (66, 66), "never": (0, 0)}.items():

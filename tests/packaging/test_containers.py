@@ -35,7 +35,7 @@ class Containers(InstallationTest):
             self.assertRegex(entry, r"^([-d]rwxr-xr-x|-rw-r--r--|lrwxrwxrwx) root/root .* \./usr/")
         depends = self.call("dpkg-deb", "--field", deb, "Depends")
         self.assertRegex(depends, r"libc6 \(>= 2\.\d+\)")
-        libraries = {"libc6", "libdw1", "libibverbs1", "libxxhash0"}
+        libraries = {"libc6", "libdw1", "libibverbs1", "libisal2", "libpcap0.8", "libxxhash0"}
         self.assertEqual(set(re.findall(r"\blib[\w.]+", depends)), libraries)
 
         # dpkg checks the dependencies against what this machine has.

@@ -46,7 +46,11 @@ class Packages(InstallationTest):
             self.assertTrue(any(path.is_relative_to(prefix / entry) for entry in listed), path)
 
     def test_the_binaries_need_no_cxx_runtime(self):
-        on_demand = {"libsofthca-helper.so": {"libdw", "libxxhash"}}
+        on_demand = {
+            "libsofthca-helper.so": {"libdw", "libxxhash"},
+            "libsofthca-crc.so": {"libisal"},
+            "libsofthca-capture.so": {"libpcap"},
+        }
         for path in self.binaries(self.install()):
             headers = self.call("objdump", "-p", path)
             needed = set(re.findall(r"NEEDED +(lib[^.]+)", headers)) - {"libc", "libm", "libsofthca", "libibverbs"}
