@@ -70,7 +70,7 @@ class Network:
     def _run(self, script: str) -> str:
         assert self._shell.stdin and self._shell.stdout
         print(f"{{ {script}\n}} 2>&1 </dev/null; echo; echo finished.", file=self._shell.stdin, flush=True)
-        lines = []
+        lines: list[str] = []
         while not (line := self._shell.stdout.readline()).startswith("finished."):
             if not line:
                 raise Failure(f"{script}\n{''.join(lines)}")

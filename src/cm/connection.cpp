@@ -163,6 +163,9 @@ void Manager::on_request(LineId line, const Message& request) {
   if (fabric_.registry().is_cut(interface->port_id(),
                                 Exchanges::has(line) ? fabric::Registry::kOtherHost : request.port))
     return transmit(line, {.kind = Kind::kLost, .to = request.from});
+  // A stranger can withdraw its requests faster than the program takes them.
+  constexpr size_t kMostWaiting = 1 << 16;
+  if (listener->waiting.size() >= kMostWaiting) return transmit(line, {.kind = Kind::kLost, .to = request.from});
   if (!request.is_screened) {
     const device::Connection seen = show_observers(device::Connection::Stage::kRequested, *interface, 0);
     const Kind answer = seen.fate == Fate::kRejected ? Kind::kReject : Kind::kLost;

@@ -66,12 +66,15 @@ LineId Exchanges::open(const Terminus& near, const Terminus& far, uint16_t space
   return kOnWire | exchange.id;
 }
 
-// One that has asked to disconnect stays until that is confirmed.
+// One that has asked to disconnect stays until that is confirmed, and a final answer for as long as it may be asked
+// for.
 void Exchanges::release(LineId line) {
   const auto found = exchanges_.find(line);
   if (found == exchanges_.end()) return;
   Exchange& exchange = found->second;
   exchange.is_released = true;
+  if (exchange.has_given_final_answer())
+    return schedule(exchange, exchange.gives_up_at = os::Clock::now() + 2 * kLongestInterval);
   if (!exchange.has_sent(MadKind::kDreq) || exchange.due == os::kNever) remove(exchange);
 }
 
@@ -125,7 +128,8 @@ void Exchanges::send(LineId line, const Message& message) {
   }
   transmit(exchange, mad);
   // The manager has no id for a request that it turns down at once.
-  if (exchange.is_passive && message.from == 0) remove(exchange);
+  if (exchange.is_passive && message.from == 0)
+    message.reason == Reason::kNoListener ? remove(exchange) : release(line);
 }
 
 void Exchanges::transmit(Exchange& exchange, const Mad& mad) {
@@ -184,7 +188,7 @@ void Exchanges::receive(const std::function<void(LineId, const Message*)>& deliv
 bool Exchanges::take_request(const Mad& mad, const fabric::roce::Route& route, Serial listener) {
   if (const auto known = by_requester_.find({route.destination.bytes, mad.sender}); known != by_requester_.end()) {
     const Exchange& exchange = exchanges_.at(known->second);
-    if (exchange.has_sent(MadKind::kRep) && exchange.interval != os::Duration{})
+    if (exchange.has_given_final_answer() || (exchange.has_sent(MadKind::kRep) && exchange.interval != os::Duration{}))
       management_.send(route, *exchange.last);
     return true;
   }
@@ -261,7 +265,9 @@ bool Exchanges::take(const Mad& mad, const fabric::roce::Route& route, uint64_t 
   return true;
 }
 
-void Exchanges::on_unreachable(const adapter::IpAddress& host, int error) {
+// It must quote a live id, and then counts for all of that host's: a host sends only about one a second.
+void Exchanges::on_unreachable(uint32_t id, const adapter::IpAddress& host, int error) {
+  if (!exchanges_.contains(id) || exchanges_.at(id).route.destination != host) return;
   for (auto next = exchanges_.begin(); next != exchanges_.end();) {
     Exchange& exchange = (next++)->second;
     if (exchange.route.destination != host || exchange.due == os::kNever) continue;

@@ -53,11 +53,14 @@ class Exchanges final : private fabric::roce::Management::Client, private device
     os::Instant due = os::kNever;
 
     [[nodiscard]] bool has_sent(Mad::Kind kind) const { return last && last->kind == kind; }
+    [[nodiscard]] bool has_given_final_answer() const {
+      return is_passive && (has_sent(Mad::Kind::kRej) || has_sent(Mad::Kind::kSidrRep));
+    }
     [[nodiscard]] bool is_requesting() const { return last && last->is_request() && peer_id == 0; }
   };
 
   bool take(const Mad& mad, const fabric::roce::Route& route, uint64_t listener) override;
-  void on_unreachable(const adapter::IpAddress& host, int error) override;
+  void on_unreachable(uint32_t id, const adapter::IpAddress& host, int error) override;
   void before_exit() override;
   void attend() override;
 

@@ -176,6 +176,12 @@ Spans Requester::next_piece(const SendWqe& wqe, const iovec* spans) const {
   return {spans, attempt_.offset, std::min(wqe.operation.length - attempt_.offset, kMaxPiece)};
 }
 
+// The link does not carry a packet above its own MTU.
+bool Requester::is_above_link_mtu(const SendWqe& wqe) const {
+  const ibv_mtu link_mtu = profile_.ports.active_mtu;
+  return attributes_.envelope.mtu > link_mtu && wqe.operation.length > mtu_bytes(link_mtu);
+}
+
 const Operation* Requester::take_up(uint32_t position, bool fetch_is_unfinished) {
   SendWqe* wqe = queue_.unfinished(position);
   if (wqe == nullptr) return nullptr;
@@ -183,7 +189,7 @@ const Operation* Requester::take_up(uint32_t position, bool fetch_is_unfinished)
   if (position != 0) {
     if (qp_.state != IBV_QPS_RTS || wqe->cqe.status != IBV_WC_SUCCESS || wqe->operation.is_local() ||
         wqe->operation.forced_status != IBV_WC_SUCCESS || (wqe->fenced && fetch_is_unfinished) ||
-        !copy(position, 0, {}))
+        is_above_link_mtu(*wqe) || !copy(position, 0, {}))
       return nullptr;
     Interference interference{.is_trial = true};
     notify(&Observer::on_attempt, pair_, *wqe, interference);
@@ -253,10 +259,7 @@ const Envelope& Requester::address(SendWqe& wqe) {
 
 Reply Requester::transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal) {
   const Envelope& envelope = address(wqe);
-  // The link does not carry a packet above its own MTU.
-  const ibv_mtu link_mtu = profile_.ports.active_mtu;
-  if (envelope.mtu > link_mtu && wqe.operation.length > mtu_bytes(link_mtu))
-    return {.verdict = Verdict::kNoAnswer, .cause = Cause::kAboveLinkMtu};
+  if (is_above_link_mtu(wqe)) return {.verdict = Verdict::kNoAnswer, .cause = Cause::kAboveLinkMtu};
   return link_->transmit({envelope, wqe.operation, attributes_.psn, attempt_.offset, next_piece(wqe, spans), refusal});
 }
 

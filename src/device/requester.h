@@ -40,6 +40,7 @@ class Requester final : private Backlog {
   void attend_at(os::Instant when) override { task_.attend_at(when); }
 
   bool is_waiting();
+  [[nodiscard]] bool is_above_link_mtu(const SendWqe& wqe) const;
   bool step(SendWqe& wqe);
   std::optional<bool> let_observers_interfere(SendWqe& wqe);
   void let_next_overtake(const SendWqe& wqe);

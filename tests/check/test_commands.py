@@ -20,7 +20,7 @@ class Readme(CommandTest):
             return re.sub(r"0x\w+|==\d+==|(?<= )[./]\S*/", "", text).split()
 
         shown = re.search(r"\$ softhca run --check -- ./truncated\n(.*?)```", (SOURCE / "README.md").read_text(), re.S)[1]
-        printed = self.softhca("run", "--check", EXAMPLES / "truncated", status=1).stderr
+        printed = self.softhca("run", "--check", EXAMPLES / "truncated", status=2).stderr
         self.assertEqual(plain(printed)[: len(plain(shown))], plain(shown))
         self.assertEqual(self.softhca("run", "--check", EXAMPLES / "truncated", "fixed").stderr, "")
 

@@ -230,7 +230,9 @@ TEST_F(ExtendedCq, NamesTheSenderOfADatagram) {
   EXPECT_EQ(ibv_wc_read_src_qp(cq_), sender.qp_num);
   EXPECT_EQ(ibv_wc_read_slid(cq_), sender.lid);
   // Ethernet has no service levels, and some adapters put the type of the packet there.
- if (!peers_are_elsewhere()) { EXPECT_EQ(ibv_wc_read_sl(cq_), 0); }
+  if (!peers_are_elsewhere()) {
+    EXPECT_EQ(ibv_wc_read_sl(cq_), 0);
+  }
   EXPECT_EQ(ibv_wc_read_dlid_path_bits(cq_), 0);
   ibv_end_poll(cq_);
 }

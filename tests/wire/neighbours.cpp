@@ -85,6 +85,29 @@ TEST(Neighbours, AnotherFabricOnThisHostIsReachedByTheWire) {
   EXPECT_GE(packets_counted("sent"), before + 5);
 }
 
+TEST(Mtu, ALaterRequestThatTheLinkCannotCarryFails) {
+  const Pair pair({}, {.mtu = IBV_MTU_4096, .timeout = 10, .retry_count = 7});
+  ASSERT_EQ(query_port(pair.local.context.get()).active_mtu, IBV_MTU_1024);
+  for (const size_t length : {8, 2000})
+    pair.local.qp.post(
+        {.opcode = IBV_WR_RDMA_WRITE, .sges = {pair.local.memory.sge(0, length)}, .remote = pair.remote, .id = length});
+  EXPECT_TRUE(completes(pair.local.send_cq.get(), 8));
+  EXPECT_TRUE(completes(pair.local.send_cq.get(), 2000, IBV_WC_RETRY_EXC_ERR));
+}
+
+TEST(Leaving, AProgramThatSleepsForItsOneMessageAcknowledgesIt) {
+  for (int round = 0; round < 20; ++round) {
+    Pair pair;
+    pair.peer.run([](Endpoint& end) {
+      end.receive({});
+      must(ibv_req_notify_cq(end.recv_cq.get(), 0), "ibv_req_notify_cq");
+    });
+    pair.peer.start([](Endpoint& end) { _exit(readable(end.channel->fd) ? 0 : 1); });
+    ASSERT_EQ(pair.local.qp.execute({}), IBV_WC_SUCCESS);
+    pair.peer.kill();
+  }
+}
+
 TEST(Leaving, TheLastMessageOfAConversationIsAcknowledged) {
   constexpr int kMessages = 1000;
   enum Way { kExit, kUnderscoreExit, kDestroy };

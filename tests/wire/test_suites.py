@@ -18,6 +18,8 @@ class Threads(WireTest):
 
 class Hosts(WireTest):
     def test_connections_neighbours_and_strangers(self):
+        for host in self.net.hosts:
+            self.net.administer(host, "ip link set eth0 mtu 1500")
         self.suite("wire_tests", "-Stream.*")
 
 

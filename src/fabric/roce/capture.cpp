@@ -40,6 +40,8 @@ Capture::Capture(const std::string& path) : is_on_(!path.empty()) {
     throw os::SetupError(EIO, std::string("cannot write the capture: ") + error.data());
 }
 
+std::mutex& Capture::mutex() { return capture_file.mutex; }
+
 void Capture::write(const Route& route, uint32_t fragment, Bytes datagram) {
   const bool is_ipv4 = route.destination.is_ipv4();
   std::vector<std::byte> frame(ETHER_HDR_LEN + kMaxIpUdpBytes);

@@ -1,6 +1,7 @@
 // --pcap: packets as they were on the wire, but for what a UDP socket cannot see.
 #pragma once
 
+#include <mutex>
 #include <string>
 
 #include "fabric/roce/icrc.h"
@@ -11,6 +12,9 @@ class Capture {
  public:
   // With no path it captures nothing. Throws os::SetupError.
   explicit Capture(const std::string& path);
+
+  // Held across a fork, or the child could inherit half a frame.
+  static std::mutex& mutex();
 
   // Any thread may call it.
   void add(const Route& route, uint32_t fragment, Bytes datagram) const {

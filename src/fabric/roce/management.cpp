@@ -127,15 +127,20 @@ void Management::read_errors() {
   for (;;) {
     sockaddr_in6 destination{};
     Ancillary ancillary{};
+    constexpr size_t kSenderAt = kBthBytes + kDethBytes + Mad::kSenderAt;
+    std::array<std::byte, kSenderAt + 4> quoted{};
+    iovec span{quoted.data(), quoted.size()};
     msghdr message{.msg_name = &destination,
                    .msg_namelen = sizeof destination,
+                   .msg_iov = &span,
+                   .msg_iovlen = 1,
                    .msg_control = &ancillary,
                    .msg_controllen = sizeof ancillary};
     if (recvmsg(lanes_.own_socket().get(), &message, MSG_ERRQUEUE | MSG_DONTWAIT) < 0) return;
-    if (client_ == nullptr || ntohs(destination.sin6_port) != kRocePort) continue;
+    if (client_ == nullptr || ntohs(destination.sin6_port) != kRocePort || get<3>(quoted, 5) != kManagementQp) continue;
     for (cmsghdr* item = CMSG_FIRSTHDR(&message); item != nullptr; item = CMSG_NXTHDR(&message, item)) {
       if (item->cmsg_type == (item->cmsg_level == IPPROTO_IP ? IP_RECVERR : IPV6_RECVERR))
-        client_->on_unreachable(ip_of(reinterpret_cast<const sockaddr*>(&destination)),
+        client_->on_unreachable(get<4>(quoted, kSenderAt), ip_of(reinterpret_cast<const sockaddr*>(&destination)),
                                 static_cast<int>(ancillary_value<sock_extended_err>(item).ee_errno));
     }
   }

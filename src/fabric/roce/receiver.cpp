@@ -89,6 +89,7 @@ void Receiver::in_batch(bool may_hold_acks, Take take) {
   touched_.clear();
   answered_.clear();
   {
+    const Transmitter::Debt debt(wire_.transmitter);
     Transmitter::Burst burst(wire_.transmitter);
     take(burst);
     acknowledge(burst, may_hold_acks);
@@ -216,10 +217,12 @@ void Receiver::acknowledge(Transmitter::Burst& burst, bool may_hold) {
   for (const Touched& one : touched_) {
     with_qp(one.qp_num, [&](device::QpRecord& qp, WireLink& link) {
       if (one.has_responses) answered_.push_back(qp.task);
-      ResponderEngine& responder = link.responder();
+      // First, since a reset that has come meanwhile replaces the responder.
+      const std::optional<Headers> ack = link.take_ack();
       const auto is_this = [&](const Touched& other) { return other.qp_num == one.qp_num; };
-      if (responder.is_reading() && std::none_of(reading_.begin(), reading_.end(), is_this)) reading_.push_back(one);
-      const std::optional<Headers> ack = responder.take_ack();
+      if (link.responder().is_reading() && std::none_of(reading_.begin(), reading_.end(), is_this))
+        reading_.push_back(one);
+
       if (!ack) return;
       if (may_hold && !burst.is_used()) return wire_.transmitter.hold(link.route_back(one.arrival), *ack);
       burst.aim(link.route_back(one.arrival));

@@ -131,8 +131,19 @@ void RoceFabric::before_exit() {
   wire_.management.before_exit();
 }
 
+void RoceFabric::before_fork() {
+  Capture::mutex().lock();
+  LocalFabric::before_fork();
+}
+
+void RoceFabric::after_fork_in_parent() {
+  LocalFabric::after_fork_in_parent();
+  Capture::mutex().unlock();
+}
+
 void RoceFabric::after_fork_in_child() {
   LocalFabric::after_fork_in_child();
+  Capture::mutex().unlock();
   Transmitter::abandon_in_child();
   wire_.management.close_in_child();
   wire_.lanes.close_in_child();

@@ -22,6 +22,8 @@ class RoceFabric final : public LocalFabric, private device::Task {
   [[nodiscard]] bool is_left_to_pollers() const override { return wire_.vigil.is_left_to_pollers(); }
   void expect_sleep() override;
   void before_exit() override;
+  void before_fork() override;
+  void after_fork_in_parent() override;
   void after_fork_in_child() override;
 
   uint32_t bind_qp(uint32_t index) override;

@@ -19,9 +19,13 @@ Transmitter::Transmitter(const os::Fd& socket, uint16_t source_port, const Captu
   set_option(socket, IPPROTO_IP, IP_MULTICAST_LOOP, 0);
   set_option(socket, IPPROTO_IPV6, IPV6_MULTICAST_LOOP, 0);
   slots_.reserve(kMostPackets);
+  live_ = this;
 }
 
-Transmitter::~Transmitter() { release(); }
+Transmitter::~Transmitter() {
+  live_ = nullptr;
+  release();
+}
 
 Room Transmitter::Burst::begin(const Headers& headers, size_t payload) {
   if (!lock_) lock_.lock();
@@ -39,19 +43,26 @@ Transmitter::Burst::~Burst() {
 void Transmitter::hold(const Route& route, const Headers& ack) {
   const std::lock_guard lock(mutex_);
   held_.emplace_back(route, ack);
-  holding_ = this;
+  is_holding_ = true;
 }
 
 void Transmitter::release() {
-  if (holding_ == nullptr) return;
+  if (!is_holding_) return;
   const std::lock_guard lock(mutex_);
   finish();
 }
 
 void Transmitter::release_at_exit() {
-  Transmitter* transmitter = holding_;
+  Transmitter* transmitter = live_;
   if (transmitter == nullptr || transmitter->pid_ != getpid()) return;
-  if (const std::unique_lock lock(transmitter->mutex_, std::try_to_lock); lock) transmitter->finish();
+  // Not for long: a signal may have interrupted this very thread in the middle of either.
+  const os::Instant limit = os::Clock::now() + std::chrono::milliseconds(200);
+  std::unique_lock lock(transmitter->mutex_, std::defer_lock);
+  for (os::Backoff backoff; (transmitter->is_owing_ || !lock.try_lock()) && os::Clock::now() < limit;) backoff.pause();
+  if (!lock) return;
+  // The capture allocates, which a signal handler must not.
+  transmitter->is_exiting_ = true;
+  transmitter->finish();
 }
 
 Room Transmitter::make_room() {
@@ -74,7 +85,7 @@ void Transmitter::finish() {
   held_.clear();
   flush();
   // Only now, so that whoever finds none held knows that they have gone out.
-  holding_.store(nullptr, std::memory_order_release);
+  is_holding_.store(false, std::memory_order_release);
 }
 
 void Transmitter::flush() {
@@ -120,8 +131,9 @@ size_t Transmitter::send_from(size_t first) {
     tries = 0;
     for (const size_t end = done + std::max(sent, 1); done < end; ++done) {
       const size_t run = run_from(first);
-      for (size_t i = 0; i < run; ++i, ++first)
-        capture_.add(slots_[first].route, fragment_word(i), bytes_of(slots_[first]));
+      for (size_t i = 0; i < run && !is_exiting_; ++i)
+        capture_.add(slots_[first + i].route, fragment_word(i), bytes_of(slots_[first + i]));
+      first += run;
     }
   }
   return first;

@@ -44,7 +44,19 @@ class Transmitter {
   void release();
   // For _exit, which may be called from a signal handler or after vfork.
   static void release_at_exit();
-  static void abandon_in_child() { holding_ = nullptr; }
+  static void abandon_in_child() { live_ = nullptr; }
+
+  // While one exists, completions may be showing whose ACKs have not been made yet.
+  class Debt {
+   public:
+    explicit Debt(Transmitter& transmitter) : is_owing_(transmitter.is_owing_) { is_owing_ = true; }
+    Debt(const Debt&) = delete;
+    Debt& operator=(const Debt&) = delete;
+    ~Debt() { is_owing_.store(false, std::memory_order_release); }
+
+   private:
+    std::atomic<bool>& is_owing_;
+  };
 
  private:
   static constexpr size_t kMostPackets = 256;
@@ -64,13 +76,15 @@ class Transmitter {
   size_t send_from(size_t first);
   bool is_worth_retrying(const Route& route, int error);
 
-  static inline std::atomic<Transmitter*> holding_{nullptr};
+  static inline std::atomic<Transmitter*> live_{nullptr};
 
   const os::Fd& socket_;
   uint16_t source_port_;
   const Capture& capture_;
   device::WireCounters& counters_;
   pid_t pid_ = getpid();
+  std::atomic<bool> is_holding_{false};
+  std::atomic<bool> is_owing_{false};
 
   std::mutex mutex_;  // posting threads and whoever takes packets share all that follows
   std::unique_ptr<Buffer> buffer_ = std::make_unique_for_overwrite<Buffer>();
@@ -80,6 +94,7 @@ class Transmitter {
   std::vector<Outgoing> outgoing_{kMostPackets};
   std::vector<mmsghdr> messages_{kMostPackets};
   bool segments_ = true;
+  bool is_exiting_ = false;
   int warned_of_ = 0;
 };
 

@@ -35,7 +35,7 @@ Wire::Wire(adapter::Netdev interface, const std::string& capture_path, Registry&
   crc32 = os::Module("libsofthca-crc.so", "--netdev needs libisal").find<Crc32>("softhca_crc32");
   set_option(lanes.shared_socket(), IPPROTO_UDP, UDP_GRO, 1);
   set_option(lanes.shared_socket(), IPPROTO_IP, IP_MULTICAST_ALL, 1);
- // RoCE leaves the checksum out, on IPv6 too.
+  // RoCE leaves the checksum out, on IPv6 too.
   set_option(lanes.shared_socket(), IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
 }
 

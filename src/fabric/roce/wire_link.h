@@ -28,6 +28,7 @@ class WireLink final : public device::Link {
   // The send lock may be held by the program, so a response waits here until the QP is attended.
   void deposit(const Packet& response);
   ResponderEngine& responder();
+  std::optional<Headers> take_ack() { return responder_ ? responder_->take_ack() : std::nullopt; }
   // The way back to the sender of `arrival`, with the path's own class and hop limit, so that ACKs can join requests.
   [[nodiscard]] Route route_back(const Route& arrival) const {
     return {arrival.destination, arrival.source, 0, traffic_class_, hop_limit_};
