@@ -36,14 +36,15 @@ inline bool under_tsan() { return __tsan_acquire != nullptr; }
 // ThreadSanitizer sees an uninstrumented library's calls to memcpy and free, but not the atomics that order them.
 class HiddenFromTsan {
  public:
-  HiddenFromTsan() {
-    if (hides()) [[unlikely]]
+  // What stands for an adapter's DMA is hidden even in an instrumented build: it is ordered by way of another host.
+  explicit HiddenFromTsan(bool is_dma = false) : hides_(is_dma ? under_tsan() : hides()) {
+    if (hides_) [[unlikely]]
       AnnotateIgnoreWritesBegin(nullptr, 0);
   }
   HiddenFromTsan(const HiddenFromTsan&) = delete;
   HiddenFromTsan& operator=(const HiddenFromTsan&) = delete;
   ~HiddenFromTsan() {
-    if (hides()) [[unlikely]]
+    if (hides_) [[unlikely]]
       AnnotateIgnoreWritesEnd(nullptr, 0);
   }
 
@@ -53,6 +54,8 @@ class HiddenFromTsan {
 #else
   static bool hides() { return under_tsan(); }
 #endif
+
+  bool hides_;
 };
 
 // A post happens before the completions that it leads to, even by way of another process. No tool can see that.

@@ -8,6 +8,10 @@ set_tests_properties(faults.kinds PROPERTIES LABELS threads)
 
 # The suite's checks of data. Those that count on when something happens do not apply.
 set(data_checks *Transfers.*:Atomics.*:MemoryKinds.*:ThreadsPosting.*)
+if(SOFTHCA_SANITIZE)
+  # There each case takes long to start, and these have near twins.
+  string(APPEND data_checks -*ByWr:*WithImm)
+endif()
 add_test(NAME faults.awkward_conformance COMMAND softhca run --isolated --awkward --
   $<TARGET_FILE:conformance> --gtest_brief=1 --gtest_filter=${data_checks})
 

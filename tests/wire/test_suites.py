@@ -8,7 +8,9 @@ OF_ONE_HOST = "Device.LooksTheSame*:DeviceMemory.IsSharedOut*:Tier.*:Xrc.*"
 
 class Conformance(WireTest):
     def test_all_of_it(self):
-        self.suite("conformance", f"-{OF_ONE_HOST}:Threads*")
+        # Under the sanitizers each case takes long to start, and these have near twins.
+        repeated = ":*ByWr:*WithImm" if os.environ["SANITIZER_RUNTIME"] else ""
+        self.suite("conformance", f"-{OF_ONE_HOST}:Threads*{repeated}")
 
 
 class Threads(WireTest):

@@ -4,6 +4,7 @@
 
 #include "device/copy.h"
 #include "device/paging.h"
+#include "os/tools.h"
 
 namespace softhca::fabric::roce {
 
@@ -24,12 +25,14 @@ bool WireHost::is_present(device::Place place, size_t length, bool write) {
 
 device::Moved WireHost::move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message) {
   if (!is_present(place, spans.length, direction == device::Direction::kIntoHost)) return device::Moved::kFault;
+  const os::HiddenFromTsan dma(true);
   device::copy_spans(direction, place.address, spans, ends_message);
   return device::Moved::kDone;
 }
 
 device::Moved WireHost::apply(device::Place place, const device::Operation& atomic, uint64_t& original) {
   if (!is_present(place, device::kAtomicBytes, true)) return device::Moved::kFault;
+  const os::HiddenFromTsan dma(true);
   original = device::apply_atomic(place.address, atomic);
   return device::Moved::kDone;
 }
