@@ -145,12 +145,12 @@ void QueuePair::shut() {
 
 void QueuePair::attend() {
   owner().process().report_refusals();
-  uint32_t events = record_->events.exchange(0);
+  const uint32_t events = record_->events.exchange(0);
   // An overrun is told before what it has caused.
   send_cq_->report_overruns();
   recv_cq_->report_overruns();
-  for (; events != 0; events &= events - 1) {
-    raise(static_cast<ibv_event_type>(std::countr_zero(events)));
+  for (const ibv_event_type event : kQpEventOrder) {
+    if ((events >> event & 1) != 0) raise(event);
   }
   // The program may hold either lock for long, between ibv_wr_start and ibv_wr_complete or while it awaits a poller.
   const std::unique_lock lock(send_lock_, std::try_to_lock);

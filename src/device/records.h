@@ -184,6 +184,10 @@ struct alignas(kCacheLine) ReceiveQueueRecord {
   QueueCounters counters;
 };
 
+// The events that a QP's record can hold, in the order in which they are told if several are waiting.
+inline constexpr std::array kQpEventOrder{IBV_EVENT_COMM_EST, IBV_EVENT_SQ_DRAINED, IBV_EVENT_QP_FATAL,
+                                          IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR};
+
 // The type of the record through which XRC requests reach an SRQ. Its QP number is the SRQ's number.
 constexpr uint8_t kXrcSrq = IBV_QPT_DRIVER;
 

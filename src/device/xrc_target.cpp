@@ -72,9 +72,13 @@ void XrcTarget::query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creat
 
 void XrcTarget::on_xrc_event() {
   if (is_shut_) return;
-  for (size_t event = 0; event < events_seen_.size(); ++event) {
-    for (; events_seen_[event] != record_.events_raised[event]; ++events_seen_[event]) {
-      owner().events().raise(this, {.element = {.qp = this}, .event_type = static_cast<ibv_event_type>(event)});
+  // Read backwards, so that no event is seen without those that were raised before it.
+  auto raised = events_seen_;
+  std::for_each(kQpEventOrder.rbegin(), kQpEventOrder.rend(),
+                [&](ibv_event_type event) { raised[event] = record_.events_raised[event]; });
+  for (const ibv_event_type event : kQpEventOrder) {
+    for (; events_seen_[event] != raised[event]; ++events_seen_[event]) {
+      owner().events().raise(this, {.element = {.qp = this}, .event_type = event});
     }
   }
 }

@@ -1,5 +1,7 @@
 """GoogleTest programs whose peers are on another host."""
 
+import os
+
 from wired import WireTest
 
 # These are about one adapter's processes, or about XRC, which the wire does not carry.

@@ -107,9 +107,8 @@ device::Reply XrcTargets::respond(device::Host& host, device::QpRecord* srq, con
 
 void XrcTargets::publish_events(XrcTargetEntry& entry) {
   device::XrcTargetRecord& record = entry.record;
-  for (uint32_t events = record.qp.events.exchange(0); events != 0; events &= events - 1) {
-    ++record.events_raised.at(std::countr_zero(events));
-  }
+  const uint32_t events = record.qp.events.exchange(0);
+  for (const ibv_event_type event : device::kQpEventOrder) record.events_raised.at(event) += events >> event & 1;
   ++registry_.adapter(entry.adapter).xrc_events;
   for_each_hold(registry_, kTargetKind, [&](const Holding& holding) {
     if (holding.value == record.qp.qp_num) socket_.wake(holding.holder);
