@@ -12,13 +12,18 @@ constexpr uint32_t kEmptyPollsPerYield = 4096;
 // On the wire an empty poll makes a system call, and takes as long as so many.
 constexpr uint32_t kWeightOnWire = 16;
 
-void yield_if_idle(const Progress& progress, bool found_any) {
-  static thread_local uint32_t empty_polls = 0;
+thread_local uint32_t empty_polls = 0;
+
+// Before the look, not after it: "empty" must not be stale by another process's whole turn. libfabric would then see a
+// disconnection first, and destroy the QP with its last completion.
+void yield_if_idle() {
+  if (empty_polls < kEmptyPollsPerYield) return;
+  empty_polls = 0;
+  sched_yield();
+}
+
+void count_poll(const Progress& progress, bool found_any) {
   empty_polls = found_any ? 0 : empty_polls + (progress.is_on_wire() ? kWeightOnWire : 1);
-  if (empty_polls >= kEmptyPollsPerYield) {
-    empty_polls = 0;
-    sched_yield();
-  }
 }
 
 adapter::Overrun overrun_rule(const adapter::Profile& profile, const CqRequest& request) {
@@ -84,6 +89,7 @@ void CompletionQueue::shut() {
 
 [[gnu::flatten]] int CompletionQueue::poll(int count, ibv_wc* completions) {
   Progress& progress = owner().process().progress();
+  yield_if_idle();
   progress.help();
   if (observed() && hides_entries()) count = 0;
   int found = 0;
@@ -93,12 +99,13 @@ void CompletionQueue::shut() {
     for (Completion completion; found < count && reader_.take(completion);) completions[found++] = completion.wc;
     if (found != 0) reader_.note_peak(found);
   }
-  yield_if_idle(progress, found != 0);
+  count_poll(progress, found != 0);
   return found;
 }
 
 bool CompletionQueue::begin_polling() {
   Progress& progress = owner().process().progress();
+  yield_if_idle();
   progress.help();
   std::unique_lock alone(thread_check_);
   std::unique_lock polling(polling_);
@@ -110,7 +117,7 @@ bool CompletionQueue::begin_polling() {
   } else {
     polling.unlock();
   }
-  yield_if_idle(progress, found);
+  count_poll(progress, found);
   return found;
 }
 

@@ -18,8 +18,9 @@ Delivery post_notice(const Directory& directory, std::string_view text) {
     notice.text = {};
     text.copy(notice.text.data(), notice.text.size());
     notice.takers = 0;
-    ++board.posted;
+    // Counted first, since the notice may end one of them at once.
     registry->for_each_member([&](ProcessId process, const Member& /*member*/) { unread.push_back(process); });
+    ++board.posted;
   }
   const auto members = static_cast<uint32_t>(unread.size());
   os::DatagramSocket socket;
