@@ -61,7 +61,7 @@ def bandwidth(program: str, size: int, setup: Setup) -> float:
 
 def message_rate(program: str, setup: Setup) -> float:
     """Millions of 8-byte messages a second."""
-    return perftest(setup, program, 8, 5_000_000, "message_rate")
+    return perftest(setup, program, 8, 1_000_000, "message_rate")
 
 
 class Unavailable(Exception):
