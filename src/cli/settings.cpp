@@ -13,6 +13,7 @@
 #include "fabric/local/directory.h"
 #include "fabric/roce/netdev.h"
 #include "os/error.h"
+#include "os/random.h"
 
 namespace softhca::cli {
 namespace {
@@ -22,11 +23,7 @@ Variable choose(const char* name, const std::optional<std::string>& option, cons
 }
 
 // Random, because containers that share a runtime directory have the same PIDs.
-std::string unique_name() {
-  uint64_t number = 0;
-  os::checked(getentropy(&number, sizeof number));
-  return fmt::format("isolated-{:016x}", number);
-}
+std::string unique_name() { return fmt::format("isolated-{:016x}", os::random<uint64_t>()); }
 
 // GCC's AddressSanitizer refuses to start behind any preloaded library unless it is told not to look.
 std::string asan_options() {

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
-#include <sys/random.h>
 
 #include <filesystem>
 
@@ -12,6 +11,7 @@
 #include "fault/settings.h"
 #include "os/error.h"
 #include "os/file.h"
+#include "os/random.h"
 #include "report/suppressions.h"
 #include "trace/timeline.h"
 
@@ -42,8 +42,7 @@ std::string seed_for(const TestingOptions& options, const std::vector<fault::Rul
   const bool is_random = std::any_of(
       rules.begin(), rules.end(), [](const fault::Rule& rule) { return rule.rate || rule.jitter != os::Duration{}; });
   if (!seed.empty() || !(options.awkward || is_random)) return seed;
-  uint32_t number = 0;
-  os::checked(getentropy(&number, sizeof number));
+  const auto number = os::random<uint32_t>();
   fmt::print(stderr, "softhca: the seed is {0}; --seed {0} makes the same choices again\n", number);
   return std::to_string(number);
 }

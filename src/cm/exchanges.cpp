@@ -1,12 +1,11 @@
 #include "cm/exchanges.h"
 
-#include <sys/random.h>
-
 #include <bit>
 
 #include "cm/translation.h"
 #include "device/observer.h"
 #include "os/error.h"
+#include "os/random.h"
 
 namespace softhca::cm {
 namespace {
@@ -47,8 +46,7 @@ Exchanges::~Exchanges() {
 Exchanges::Exchange& Exchanges::add(const fabric::roce::Route& route) {
   uint32_t id = 0;
   while ((id & 0xffffff) == 0 || exchanges_.contains(id)) {
-    os::checked(getentropy(&id, sizeof id));
-    id = uint32_t{management_.lane()} << 24 | (id & 0xffffff);
+    id = uint32_t{management_.lane()} << 24 | (os::random<uint32_t>() & 0xffffff);
   }
   return exchanges_[id] = {id, route};
 }

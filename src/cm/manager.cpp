@@ -1,15 +1,8 @@
 #include "cm/manager.h"
 
+#include "os/random.h"
+
 namespace softhca::cm {
-namespace {
-
-uint32_t random_seed() {
-  uint32_t seed = 0;
-  os::checked(getentropy(&seed, sizeof seed));
-  return seed;
-}
-
-}  // namespace
 
 Manager::Manager(device::Process& process, fabric::LocalFabric& fabric, const std::deque<device::Device>& devices)
     : process_(process),
@@ -17,7 +10,7 @@ Manager::Manager(device::Process& process, fabric::LocalFabric& fabric, const st
       ports_(fabric.registry(), process.host().id(), fabric.node()),
       interfaces_(process, devices, ports_),
       lines_(fabric.registry(), process.host().id()),
-      psns_(random_seed()),
+      psns_(os::random<uint32_t>()),
       task_(process.progress()) {
   if (auto* on_wire = dynamic_cast<fabric::roce::RoceFabric*>(&fabric))
     exchanges_ = std::make_unique<Exchanges>(process, *on_wire, devices.front(), task_.id());

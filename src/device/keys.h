@@ -4,6 +4,7 @@
 #include "device/cause.h"
 #include "device/host.h"
 #include "os/error.h"
+#include "os/random.h"
 
 namespace softhca::device {
 
@@ -29,7 +30,7 @@ uint32_t encipher(Round round, Round end, uint32_t value) {
 inline uint32_t first_key(const Header& header, uint32_t index, uint32_t generation) {
   auto tag = static_cast<uint8_t>(((header.secret >> 32) + index + generation) * 2);
   if (!header.is_on_wire) return (index * kKeyScramble ^ static_cast<uint32_t>(header.secret)) << 8 | tag | 1;
-  os::checked(getentropy(&tag, sizeof tag));
+  os::randomize(tag);
   return encipher(header.key_rounds.begin(), header.key_rounds.end(), index) << 8 | tag | 1;
 }
 

@@ -1,9 +1,9 @@
 #include "fabric/local/local_fabric.h"
 
 #include <sys/prctl.h>
-#include <sys/random.h>
 
 #include "fabric/local/local_adapter.h"
+#include "os/random.h"
 
 namespace softhca::fabric {
 
@@ -27,7 +27,7 @@ LocalFabric::LocalFabric(const Settings& settings)
 
 Contact LocalFabric::prepare_contact() {
   auto& header = header_.as<device::Header>();
-  os::checked(getentropy(&header.secret, sizeof header.secret));
+  os::randomize(header.secret);
   return {os::refer_to(segment_->fd()), os::refer_to(adopter_.fd()), mailbox_.offset(), os::address_of(&header)};
 }
 

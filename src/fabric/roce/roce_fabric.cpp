@@ -1,13 +1,13 @@
 #include "fabric/roce/roce_fabric.h"
 
 #include <poll.h>
-#include <sys/random.h>
 
 #include <bit>
 #include <thread>
 
 #include "device/process.h"
 #include "os/error.h"
+#include "os/random.h"
 #include "os/thread.h"
 
 namespace softhca::fabric::roce {
@@ -17,14 +17,10 @@ RoceFabric::RoceFabric(const Settings& settings, const adapter::Netdev& netdev, 
   device::Header& header = self().header();
   header.is_on_wire = true;
   netdev.name.copy(header.netdev.data(), header.netdev.size() - 1);
-  for (Room rest = std::as_writable_bytes(std::span(header.key_rounds)); !rest.empty();) {
-    rest = rest.subspan(os::checked(TEMP_FAILURE_RETRY(getrandom(rest.data(), rest.size(), 0))));
-  }
+  os::randomize(header.key_rounds);
   // At random, so that a late packet for an earlier process finds no QP. Linux also rejects a number that it has just
   // seen.
-  uint16_t first_qp = 0;
-  os::checked(getentropy(&first_qp, sizeof first_qp));
-  next_qp_ = first_qp;
+  next_qp_ = os::random<uint16_t>();
 }
 
 void RoceFabric::start(device::Process& process) {
