@@ -10,6 +10,21 @@ target_link_libraries(doorbells PRIVATE Threads::Threads ${VERBS_LIBRARY})
 add_executable(connections connections.cpp)
 target_link_libraries(connections PRIVATE ${RDMACM_LIBRARY} ${VERBS_LIBRARY})
 
+if(NOT SOFTHCA_SANITIZE)
+  add_executable(scale
+    scale/all_to_all.cpp scale/end.cpp scale/figures.cpp scale/main.cpp scale/message.cpp scale/qps.cpp scale/ranks.cpp
+    scale/regions.cpp scale/threads.cpp)
+  target_link_libraries(scale PRIVATE Threads::Threads ${VERBS_LIBRARY})
+  set_target_properties(scale PROPERTIES UNITY_BUILD ${SOFTHCA_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+
+  # A build of the product alone does not need MPI.
+  find_package(MPI QUIET COMPONENTS C)
+  if(MPI_FOUND)
+    add_executable(allreduce allreduce.c)
+    target_link_libraries(allreduce PRIVATE MPI::MPI_C)
+  endif()
+endif()
+
 if(BUILD_TESTING AND NOT SOFTHCA_SANITIZE)
   # Shows that every row can be measured. The figures are not judged.
   add_test(NAME bench.quick COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/bench.py

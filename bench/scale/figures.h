@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace softhca::bench {
+
+// Prints a line of the result.
+void report(const char* name, double figure);
+
+double now_in_microseconds();
+
+template <class Work>
+double microseconds_for(Work work) {
+  const double start = now_in_microseconds();
+  work();
+  return now_in_microseconds() - start;
+}
+
+double median(std::vector<double> figures);
+
+// This process's share of the anonymous and shared pages that it has resident. A page that two map counts half in each.
+double resident_kib();
+
+// Fails if this process has more than the default vm.max_map_count allows, whatever it is on this machine.
+size_t count_mappings();
+
+}  // namespace softhca::bench

@@ -1,0 +1,16 @@
+// Each job forks its ranks, verifies the bytes that it moves, and reports its costs for one unit of its size.
+#pragma once
+
+#include <cstddef>
+
+namespace softhca::bench {
+
+void many_qps(size_t count);
+void small_regions(size_t count);
+void page_regions(size_t count);
+void large_region(size_t mebibytes);
+void large_message(size_t mebibytes);
+void all_to_all(size_t processes);
+void many_threads(size_t count);
+
+}  // namespace softhca::bench
