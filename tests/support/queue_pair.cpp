@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "support/wait.h"
+#include "support/wr_calls.h"
 
 namespace softhca::test {
 namespace {
@@ -49,6 +50,8 @@ int required_attributes(ibv_qp_type type, ibv_qp_state to) {
   }
 }
 
+}  // namespace
+
 void build_operation(ibv_qp_ex* qp, const Request& request) {
   const auto [address, rkey] = request.remote;
   switch (request.opcode) {
@@ -75,8 +78,6 @@ void build_data(ibv_qp_ex* qp, const Request& request) {
   if (buffers.size() == 1) return ibv_wr_set_inline_data(qp, buffers[0].addr, buffers[0].length);
   ibv_wr_set_inline_data_list(qp, buffers.size(), buffers.data());
 }
-
-}  // namespace
 
 ibv_ah_attr route_to(ibv_context* context, const Address& address, bool global) {
   ibv_ah_attr route{.dlid = address.lid, .port_num = kPort};

@@ -1,0 +1,24 @@
+add_test_program(soak THREADS
+  SOURCES comparison.cpp lockstep.cpp model.cpp program.cpp programs.cpp site.cpp
+  LIBRARIES softhca_test_support)
+# It reads all memory after every call.
+set_source_files_properties(comparison.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
+
+foreach(tier 1 2 3)
+  add_tier_test(NAME soak.programs TIER ${tier} PROGRAM soak FILTER Programs.*)
+  # Each thread has pages of its own, so adopting them loses no store.
+  add_tier_test(NAME soak.threads TIER ${tier} PROGRAM soak FILTER Threads* ADOPT always LABELS threads)
+endforeach()
+
+# add_wire_soak(part rounds [label...])
+function(add_wire_soak part rounds)
+  add_test(NAME soak.${part}.wire COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/soak.py
+    --bin $<TARGET_FILE_DIR:soak> --seed 1 --rounds ${rounds} --on wire ${part})
+  set_tests_properties(soak.${part}.wire PROPERTIES
+    ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/scripts/lib
+    SKIP_REGULAR_EXPRESSION "cannot create network namespaces"
+    LABELS "${ARGN}")
+endfunction()
+
+add_wire_soak(programs 3)
+add_wire_soak(threads 1 threads)

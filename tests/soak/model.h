@@ -1,0 +1,133 @@
+#pragma once
+
+// What the InfiniBand standard and docs/verbs.md say that the default adapter does. It calls no verb, and takes
+// no time: each request runs as soon as nothing holds it up.
+
+#include <array>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "soak/board.h"
+
+namespace softhca::test {
+
+class Model {
+ public:
+  struct Region {
+    RegionPlan plan;
+    Keys keys;
+  };
+
+  struct Send {
+    Work work;
+    std::vector<uint8_t> inline_data;
+    uint64_t number = 0;
+  };
+
+  struct Receives {
+    uint32_t depth = 0;
+    uint32_t sges = 0;
+    size_t domain = 0;
+    std::deque<Work> posted;
+    uint32_t unpolled = 0;
+  };
+
+  struct Qp {
+    QpPlan plan;
+    Address address;
+    ibv_qp_state state = IBV_QPS_RESET;
+    Path path;
+    size_t peer = 0;
+    uint64_t connection = 0;  // The two ends of one connection have the same number.
+    uint32_t next_psn = 0;
+    std::deque<Send> unfinished;
+    uint64_t sends_posted = 0;
+    uint64_t sends_freed = 0;
+    bool is_unanswered = false;  // And its timeout is too long to wait for.
+    Receives receives;
+  };
+
+  struct Completion {
+    size_t qp = 0;
+    bool is_receive = false;
+    ibv_wc wc{};
+    ibv_wc_status other_status = IBV_WC_SUCCESS;  // Also right, for a request with two faults.
+    uint64_t number = 0;
+    // A receive's buffers are the adapter's until its completion is polled.
+    std::vector<Span> buffers;
+    std::vector<std::pair<Span, std::vector<uint8_t>>> contents;
+  };
+
+  enum class Arm { kNone, kSolicited, kAll };
+
+  struct Cq {
+    size_t capacity = 1;
+    std::deque<Completion> unpolled;
+    Arm arm = Arm::kNone;
+    bool has_event = false;
+
+    // A flush may take its time.
+    size_t certain() const;
+  };
+
+  struct Host {
+    int machine = 0;
+    std::array<std::optional<Region>, kRegionsPerSite> regions;
+    std::array<Cq, kCqsPerSite> cqs;
+    Receives srq;
+  };
+
+  static constexpr uint8_t kLongTimeout = 19;
+  static constexpr uint32_t kLargestDatagram = 4096;
+
+  explicit Model(Board& board) : shadows_(board.shadows) {}
+
+  // The posts throw unless the adapter's answer is right.
+  void post_sends(size_t slot, const Chain& chain, PostApi api, const Posted& answer);
+  void post_receives(size_t slot, const Chain& chain, const Posted& answer);
+  void poll(size_t site, size_t cq, const ibv_wc& seen);
+  void move(size_t slot, ibv_qp_state state);
+  // Returns the receive buffers that are the program's again.
+  std::vector<Span> deregister(size_t site, size_t slot);
+  // Runs every request that can run.
+  void run();
+
+  Receives& receives_of(size_t slot);
+  // The bytes that a request may still read or write.
+  std::vector<Span> lent(size_t site) const;
+  // The most completions that the CQ could come to hold, if nothing more is posted.
+  size_t load(size_t site, size_t cq) const;
+  bool is_connected(size_t slot) const;
+
+  std::array<Host, kSites> hosts;
+  std::array<Qp, kQps> qps;
+
+ private:
+  struct Outcome {
+    ibv_wc_status status = IBV_WC_SUCCESS;
+    ibv_wc_status other_status = IBV_WC_SUCCESS;
+  };
+  // Nothing while the request waits.
+  using Attempt = std::optional<Outcome>;
+
+  bool run_oldest(size_t slot);
+  Attempt attempt(Qp& qp, const Send& send);
+  Outcome access(Qp& qp, const Work& work, const std::vector<uint8_t>& payload);
+  Outcome deliver(Qp& qp, const Work& work, const std::vector<uint8_t>& payload);
+  Outcome refuse(size_t responder, ibv_wc_status status);
+  void fetch(const Qp& qp, const Work& work);
+  Completion take_receive(size_t slot, ibv_wc_status status);
+  void add(const Completion& completion, bool solicited = false);
+  void retire(const Completion& completion);
+
+  const Region* find(size_t site, size_t domain, unsigned rights, uint32_t key) const;
+  bool allows(size_t site, size_t domain, unsigned rights, const Span& span) const;
+  void spoil(size_t site, size_t domain, std::span<const Span> buffers);
+  std::vector<uint8_t> gather(size_t site, std::span<const Span> buffers) const;
+  bool crosses_wire(const Qp& qp, const Work& work) const;
+
+  std::array<Shadow, kSites>& shadows_;
+};
+
+}  // namespace softhca::test

@@ -1,0 +1,105 @@
+#pragma once
+
+// What a random program asks for. The model and the sites are given the same plans.
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "support/queue_pair.h"
+
+namespace softhca::test {
+
+constexpr size_t kSites = 3;
+constexpr size_t kQps = 9;  // Over all sites.
+constexpr size_t kRegionsPerSite = 6;
+constexpr size_t kCqsPerSite = 2;
+constexpr size_t kDomainsPerSite = 2;
+constexpr size_t kMostSges = 32;
+constexpr size_t kLongestChain = 8;
+constexpr uint32_t kGrh = sizeof(ibv_grh);
+
+// Bytes of a site's memory, as a request names them.
+struct Span {
+  uint64_t address = 0;
+  uint32_t length = 0;
+  uint32_t key = 0;
+  uint32_t offset = 0;  // Where they are in the site's memory, if the key is good.
+
+  Span part(uint32_t from, uint32_t count) const { return {address + from, count, key, offset + from}; }
+  bool overlaps(const Span& other) const {
+    return offset < other.offset + other.length && other.offset < offset + length;
+  }
+};
+
+// A work request for either queue. A receive has only an id and buffers.
+struct Work {
+  uint64_t id = 0;
+  std::array<Span, kMostSges + 1> spans{};
+  uint32_t span_count = 0;
+
+  ibv_wr_opcode opcode = IBV_WR_SEND;
+  unsigned flags = 0;
+  uint32_t immediate = 0;
+  Span remote;
+  uint64_t compare_add = 0;
+  uint64_t swap = 0;
+
+  size_t target = 0;  // The QP that it goes to. Only UD uses the rest.
+  Address destination;
+  bool global = false;
+  uint32_t qkey = 0;
+
+  std::span<const Span> buffers() const { return {spans.data(), span_count}; }
+  uint32_t length() const {
+    uint32_t sum = 0;
+    for (const Span& span : buffers()) sum += span.length;
+    return sum;
+  }
+  bool is_inline() const { return (flags & IBV_SEND_INLINE) != 0; }
+};
+
+struct Chain {
+  std::array<Work, kLongestChain> all;
+  size_t count = 0;
+
+  std::span<const Work> works() const { return {all.data(), count}; }
+};
+
+struct Posted {
+  int error = 0;
+  size_t accepted = 0;
+};
+
+struct RegionPlan {
+  uint32_t offset = 0;
+  uint32_t length = 0;
+  uint64_t iova = 0;
+  size_t domain = 0;
+  unsigned access = 0;
+};
+
+struct Keys {
+  uint32_t local = 0;
+  uint32_t remote = 0;
+};
+
+struct QpPlan {
+  size_t site = 0;
+  ibv_qp_type type = IBV_QPT_RC;
+  size_t domain = 0;
+  size_t send_cq = 0;
+  size_t recv_cq = 0;
+  bool uses_srq = false;
+  bool signal_all = false;
+  PostApi api = PostApi::kPostSend;
+  ibv_qp_cap cap{};
+};
+
+// What ibv_query_qp must come to say. The PSN shows that requests have run, without taking their completions.
+struct Standing {
+  ibv_qp_state state = IBV_QPS_RESET;
+  uint32_t next_psn = 0;
+};
+
+}  // namespace softhca::test

@@ -1,0 +1,200 @@
+#include "soak/site.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "soak/comparison.h"
+#include "soak/mismatch.h"
+#include "support/wr_calls.h"
+
+namespace softhca::test {
+namespace {
+
+Request request_for(const Work& work) {
+  Request request{work.opcode,      {},         {work.remote.address, work.remote.key},
+                  work.id,          work.flags, work.immediate,
+                  work.compare_add, work.swap};
+  for (const Span& span : work.buffers()) request.sges.push_back({span.address, span.length, span.key});
+  return request;
+}
+
+std::vector<Request> requests_for(const Chain& chain) {
+  std::vector<Request> requests(chain.count);
+  std::transform(chain.works().begin(), chain.works().end(), requests.begin(), request_for);
+  return requests;
+}
+
+template <typename Wr, typename Post>
+Posted post_linked(std::vector<Wr>& wrs, Post post) {
+  for (size_t i = 1; i < wrs.size(); ++i) wrs[i - 1].next = &wrs[i];
+  Wr* refused = nullptr;
+  const int error = post(wrs.data(), &refused);
+  return {error, error == 0 ? wrs.size() : static_cast<size_t>(refused - wrs.data())};
+}
+
+}  // namespace
+
+Site::Site(ibv_context* context, Board& board, size_t number, size_t memory, const ibv_srq_attr& srq)
+    : context_(context),
+      board_(board),
+      shadow_(board.shadows.at(number)),
+      memory_(memory),
+      domains_{alloc_pd(context), alloc_pd(context)},
+      channel_(own(ibv_create_comp_channel(context), "ibv_create_comp_channel")),
+      side_cq_(create_cq(context, 1)),
+      srq_(create_srq(domains_[0].get(), srq.max_wr, srq.max_sge)) {
+  ibv_cq_init_attr_ex extended{.cqe = 1, .channel = channel_.get(), .wc_flags = IBV_WC_STANDARD_FLAGS};
+  extended_cq_ = ibv_create_cq_ex(context, &extended);
+  cqs_ = {create_cq(context, 1, channel_.get()), own(ibv_cq_ex_to_cq(extended_cq_), "ibv_create_cq_ex")};
+  set_nonblocking(channel_->fd);
+}
+
+void Site::store(const Span& span) {
+  std::memcpy(memory_.data() + span.offset, &shadow_.bytes[span.offset], span.length);
+}
+
+Keys Site::register_region(size_t slot, const RegionPlan& plan) {
+  regions_.at(slot) = own(ibv_reg_mr_iova2(domains_.at(plan.domain).get(), memory_.data() + plan.offset, plan.length,
+                                           plan.iova, plan.access),
+                          "ibv_reg_mr_iova2");
+  return {regions_[slot]->lkey, regions_[slot]->rkey};
+}
+
+Keys Site::reregister_region(size_t slot, const RegionPlan& plan, int changes) {
+  const bool moves = (changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+  must(ibv_rereg_mr(regions_.at(slot).get(), changes, domains_.at(plan.domain).get(),
+                    moves ? memory_.data() + plan.offset : nullptr, moves ? plan.length : 0,
+                    (changes & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? static_cast<int>(plan.access) : 0),
+       "ibv_rereg_mr");
+  return {regions_[slot]->lkey, regions_[slot]->rkey};
+}
+
+Address Site::create_qp(size_t slot, const QpPlan& plan) {
+  const ibv_qp_init_attr init{.send_cq = cq(plan.send_cq),
+                              .recv_cq = cq(plan.recv_cq),
+                              .srq = plan.uses_srq ? srq_.get() : nullptr,
+                              .cap = plan.cap,
+                              .qp_type = plan.type,
+                              .sq_sig_all = plan.signal_all ? 1 : 0};
+  return qps_.at(slot).emplace(domains_.at(plan.domain).get(), init, plan.api).address();
+}
+
+ibv_ah* Site::handle_for(ibv_pd* domain, const Work& work) {
+  Owned<ibv_ah>& handle = handles_[{domain, work.destination.gid.global.interface_id, work.global}];
+  if (!handle) {
+    ibv_ah_attr route = route_to(context_, work.destination, work.global);
+    handle = own(ibv_create_ah(domain, &route), "ibv_create_ah");
+  }
+  return handle.get();
+}
+
+Posted Site::post_sends(size_t slot, PostApi api) {
+  ibv_qp* const raw = qp(slot).get();
+  std::vector<Request> requests = requests_for(board_.chain);
+  std::vector<ibv_send_wr> wrs;
+  for (const Work& work : board_.chain.works()) {
+    wrs.push_back(qp(slot).work_request(requests[wrs.size()]));
+    if (raw->qp_type == IBV_QPT_UD) wrs.back().wr.ud = {handle_for(raw->pd, work), work.destination.qp_num, work.qkey};
+  }
+  if (api == PostApi::kPostSend) {
+    return post_linked(wrs, [&](ibv_send_wr* first, ibv_send_wr** bad) { return ibv_post_send(raw, first, bad); });
+  }
+  ibv_qp_ex* const extended = ibv_qp_to_qp_ex(raw);
+  ibv_wr_start(extended);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    extended->wr_id = requests[i].id;
+    extended->wr_flags = requests[i].flags;
+    build_operation(extended, requests[i]);
+    const auto& to = wrs[i].wr.ud;
+    if (raw->qp_type == IBV_QPT_UD) ibv_wr_set_ud_addr(extended, to.ah, to.remote_qpn, to.remote_qkey);
+    build_data(extended, requests[i]);
+  }
+  const int error = ibv_wr_complete(extended);
+  return {error, error == 0 ? requests.size() : 0};
+}
+
+Posted Site::post_receives(size_t slot) {
+  ibv_qp* const raw = qp(slot).get();
+  std::vector<Request> requests = requests_for(board_.chain);
+  std::vector<ibv_recv_wr> wrs;
+  wrs.reserve(requests.size());
+  for (Request& request : requests) {
+    wrs.push_back({request.id, nullptr, request.sges.data(), static_cast<int>(request.sges.size())});
+  }
+  return post_linked(wrs, [&](ibv_recv_wr* first, ibv_recv_wr** bad) {
+    return raw->srq != nullptr ? ibv_post_srq_recv(raw->srq, first, bad) : ibv_post_recv(raw, first, bad);
+  });
+}
+
+int Site::poll_extended(size_t most, ibv_wc* completions) const {
+  ibv_cq_ex* const from = extended_cq_;
+  ibv_poll_cq_attr none{};
+  if (const int error = ibv_start_poll(from, &none); error != 0) return error == ENOENT ? 0 : -error;
+  size_t count = 0;
+  do {
+    ibv_wc& completion = completions[count++] = {.wr_id = from->wr_id, .status = from->status};
+    completion.opcode = ibv_wc_read_opcode(from);
+    completion.byte_len = ibv_wc_read_byte_len(from);
+    completion.imm_data = ibv_wc_read_imm_data(from);
+    completion.qp_num = ibv_wc_read_qp_num(from);
+    completion.src_qp = ibv_wc_read_src_qp(from);
+    completion.wc_flags = ibv_wc_read_wc_flags(from);
+  } while (count < most && ibv_next_poll(from) == 0);
+  ibv_end_poll(from);
+  return static_cast<int>(count);
+}
+
+size_t Site::poll(size_t slot, size_t count, size_t batch, Milliseconds limit) {
+  size_t taken = 0;
+  const auto take_batch = [&] {
+    const size_t most = std::min(batch, count - taken);
+    ibv_wc* const into = &board_.completions.at(taken);
+    const bool is_extended = slot + 1 == kCqsPerSite && batch % 2 == 0;
+    const int found = is_extended ? poll_extended(most, into) : ibv_poll_cq(cq(slot), static_cast<int>(most), into);
+    insist(found >= 0 && static_cast<size_t>(found) <= most, "a poll for ", most, " returned ", found);
+    taken += found;
+    return found != 0;
+  };
+  while (taken < count && eventually(take_batch, limit)) continue;
+  return taken;
+}
+
+void Site::await(const std::array<Standing, kQps>& standings) const {
+  for (size_t slot = 0; slot < kQps; ++slot) {
+    if (!qps_[slot]) continue;
+    const Standing& due = standings[slot];
+    const bool sends = due.state >= IBV_QPS_RTS && due.state != IBV_QPS_ERR;
+    ibv_qp_attr seen{};
+    const bool arrived = eventually([&] {
+      seen = qp(slot).query();
+      return seen.qp_state == due.state && (!sends || seen.sq_psn == due.next_psn);
+    });
+    insist(arrived, "QP ", slot, " is in state ", seen.qp_state, " at PSN ", seen.sq_psn, ", not in state ", due.state,
+           " at PSN ", due.next_psn);
+  }
+}
+
+void Site::compare_memory() const {
+  const size_t at = first_difference(memory_.data(), shadow_.bytes.data(), shadow_.undefined.data(), memory_.size());
+  if (at == memory_.size()) return;
+  insist(false, "byte ", at, " of site ", &shadow_ - board_.shadows.data(), " is ", int{memory_.data()[at]}, ", not ",
+         int{shadow_.bytes[at]});
+}
+
+void Site::take_events(std::array<bool, kCqsPerSite> due) const {
+  const auto awaits_any = [&] { return std::find(due.begin(), due.end(), true) != due.end(); };
+  while (readable(channel_->fd, awaits_any() ? kDeadline : Milliseconds(0))) {
+    const size_t slot = next_cq_event(channel_.get()) == cq(0) ? 0 : 1;
+    insist(std::exchange(due[slot], false), "CQ ", slot, " raised an event that was not due");
+  }
+  insist(!awaits_any(), "a completion event did not come");
+}
+
+QueuePair& Site::side_line(size_t site) {
+  std::optional<QueuePair>& line = side_lines_.at(site);
+  const ibv_qp_init_attr init{
+      .send_cq = side_cq_.get(), .recv_cq = side_cq_.get(), .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+  return line ? *line : line.emplace(domains_[0].get(), init);
+}
+
+}  // namespace softhca::test

@@ -1,0 +1,98 @@
+"""Runs the parts of the soak on each tier and on the wire. scripts/soak builds what this needs."""
+
+import argparse
+import contextlib
+import os
+import random
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from hosts import network, why_not
+
+TIERS = ["tier1", "tier2", "tier3"]
+PATHS = [*TIERS, "wire"]
+# Each part's tests, and its rounds on each of PATHS.
+PARTS = {
+    "programs": ("Programs.*", [200, 200, 200, 20]),
+    "threads": ("ThreadsOfPrograms.*", [40, 40, 40, 5]),
+}
+
+
+@contextlib.contextmanager
+def launcher(path, part):
+    """Yields the words that run a program on this path."""
+    if path == "wire":
+        with network() as net:
+            near, far = net.hosts
+            peers = shlex.join(far.enter("env", f"SOFTHCA_FABRIC={far.name}"))
+            yield near.enter("env", f"SOFTHCA_TEST_PEER_HOST={peers}", "softhca", "run", "--netdev", "eth0", "--")
+        return
+    adopt = "never" if path != "tier1" else "always" if part == "threads" else "auto"
+    refusal = ["refuse", "process_vm", "--"] if path == "tier3" else []
+    yield ["env", f"SOFTHCA_TEST_TIER={path[-1]}", "softhca", "run", "--adopt", adopt, "--", *refusal]
+
+
+def run(binaries, path, part, seed, rounds):
+    with tempfile.TemporaryDirectory() as runtime, launcher(path, part) as words:
+        environment = os.environ | {
+            "PATH": f"{binaries}:{os.environ['PATH']}",
+            "SOFTHCA_RUNTIME_DIR": runtime,
+            "SOFTHCA_TEST_SEED": str(seed),
+            "SOFTHCA_TEST_ROUNDS": str(rounds),
+        }
+        command = [*words, "soak", "--gtest_brief=1", f"--gtest_filter={PARTS[part][0]}"]
+        return subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def number(text):
+    if not text.isdecimal() or not 0 < int(text) < 2**63:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 2^63 - 1")
+    return int(text)
+
+
+def part(text):
+    if text not in PARTS:
+        raise argparse.ArgumentTypeError(f"there is no part {text!r}")
+    return text
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/soak", description="Tries to break softhca. See docs/conformance.md.")
+    parser.add_argument("--bin", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--seed", type=number, default=random.randrange(1, 10**9), help="default: a random one")
+    parser.add_argument("--rounds", type=number, help="of each part on each path; default: a few minutes' worth in all")
+    parser.add_argument("--on", action="append", choices=PATHS, help="may be repeated; default: all")
+    parser.add_argument("parts", nargs="*", type=part, metavar="PART", help=f"{', '.join(PARTS)}; default: all")
+    options = parser.parse_args()
+    if options.bin is None:
+        return 0
+
+    paths = options.on or PATHS
+    if "wire" in paths and (reason := why_not()):
+        print(f"The wire is left out: {reason}")
+        if options.on:
+            return 1
+        paths = TIERS
+    print(f"Seed {options.seed}", flush=True)
+    for name in options.parts or PARTS:
+        for path in paths:
+            rounds = options.rounds or PARTS[name][1][PATHS.index(path)]
+            start = time.monotonic()
+            result = run(options.bin.resolve(), path, name, options.seed, rounds)
+            if result.returncode != 0 or "[  PASSED  ] 0 tests" in result.stdout:
+                again = f"scripts/soak --seed {options.seed} --rounds {rounds} --on {path} {name}"
+                print(f"{result.stdout}\nFailed with status {result.returncode}: {again}")
+                return 1
+            print(f"{name} on {path}: {rounds} rounds in {time.monotonic() - start:.0f} s", flush=True)
+            for line in result.stdout.splitlines():
+                if not line.startswith(("[", "Running main")):
+                    print(f"    {line}", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
