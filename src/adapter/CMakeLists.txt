@@ -1,17 +1,11 @@
 find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-set(builtin_entries "")
-foreach(name default mthca mthca-tavor mlx4 mlx5 mlx5-roce cxgb3 rxe strict)
-  set(file ${PROJECT_SOURCE_DIR}/adapters/${name}.toml)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
-  file(READ ${file} toml)
-  string(APPEND builtin_entries "{\"${name}\", R\"toml(${toml})toml\"},\n")
-endforeach()
-configure_file(builtin.cpp.in builtin.cpp @ONLY)
+set(BUILTIN_SOURCE ${CMAKE_CURRENT_BINARY_DIR}/builtin.cpp)
+include(builtin.cmake)
 
 add_library(softhca_adapter STATIC
-  ${CMAKE_CURRENT_BINARY_DIR}/builtin.cpp
+  ${BUILTIN_SOURCE}
   consistency.cpp
   doorbell.cpp
   draft.cpp

@@ -22,11 +22,6 @@ std::string_view builtin_toml(std::string_view name) {
                                nearest(name, names), fmt::join(names, ", ")));
 }
 
-const Setting* find_setting(const std::vector<Setting>& settings, std::string_view key) {
-  const auto found = std::find_if(settings.begin(), settings.end(), [&](const Setting& s) { return s.key == key; });
-  return found == settings.end() ? nullptr : &*found;
-}
-
 template <typename Action>
 auto at_place(std::string_view where, Action action) {
   try {
@@ -56,10 +51,19 @@ Draft Draft::builtin(std::string_view name) {
   }
   Draft draft;
   std::for_each(lineage.rbegin(), lineage.rend(), [&](const std::vector<Setting>& file) { draft.apply(file); });
-  name.copy(draft.profile_.model.data(), name.size());
+  draft.profile_.model = fixed_text(name);
   draft.builtin_ = draft.profile_;
   draft.builtin_changes_ = draft.changes_.size();
   return draft;
+}
+
+const std::vector<Draft>& Draft::builtins() {
+  static const std::vector<Draft> all = [] {
+    std::vector<Draft> drafts;
+    for (const BuiltinProfile& profile : builtin_profiles()) drafts.push_back(builtin(profile.name));
+    return drafts;
+  }();
+  return all;
 }
 
 Draft Draft::from_settings(const std::vector<Setting>& settings) {

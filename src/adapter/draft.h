@@ -18,6 +18,8 @@ inline constexpr int kProfileFormat = 1;
 class Draft {
  public:
   static Draft builtin(std::string_view name);
+  // Read on first use, which a served program never makes.
+  static const std::vector<Draft>& builtins();
   // Starts from the built-in profile that `extends` names, or else from the default one.
   static Draft from_settings(const std::vector<Setting>& settings);
   static Draft from_toml(std::string_view toml, std::string_view source);
@@ -30,6 +32,8 @@ class Draft {
   [[nodiscard]] const Profile& checked() const;
 
   [[nodiscard]] const Profile& unchecked() const { return profile_; }
+  // The name of the built-in profile that it is, or extends.
+  [[nodiscard]] std::string model() const { return profile_.model.data(); }
   [[nodiscard]] const std::string& description() const { return description_; }
   // The comment beside the key's latest value: in a built-in profile, the evidence for it.
   [[nodiscard]] std::string_view comment(const Key& key) const;

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "adapter/arithmetic.h"
-#include "adapter/builtin.h"
 #include "adapter/survey.h"
 #include "adapter/text.h"
 
@@ -79,12 +78,12 @@ void descend(Guess& guess, const std::vector<Unknown>& unknowns, const std::vect
   }
 }
 
-void fit(Draft& draft, const std::vector<Profile>& builtins, const std::vector<Unknown>& unknowns,
-         const std::vector<Trial>& trials) {
+void fit(Draft& draft, const std::vector<Unknown>& unknowns, const std::vector<Trial>& trials) {
   std::vector<Guess> guesses{{draft.unchecked()}};
-  for (const Profile& builtin : builtins) {
+  for (const Draft& builtin : Draft::builtins()) {
     Profile& start = guesses.emplace_back(Guess{draft.unchecked()}).profile;
-    for (const Unknown& unknown : unknowns) set_value(start, *unknown.key, value_text(builtin, *unknown.key));
+    for (const Unknown& unknown : unknowns)
+      set_value(start, *unknown.key, value_text(builtin.unchecked(), *unknown.key));
   }
   for (Guess& guess : guesses) guess.misfit = misfit(guess.profile, trials, SIZE_MAX);
   std::stable_sort(guesses.begin(), guesses.end(), [](const Guess& a, const Guess& b) { return a.misfit < b.misfit; });
@@ -141,18 +140,15 @@ std::vector<Trial> conclusive(const std::vector<Trial>& trials, std::initializer
 }  // namespace
 
 Fit fit_sizing(Draft& draft, const std::vector<Trial>& trials) {
-  std::vector<Profile> builtins;
-  for (const BuiltinProfile& builtin : builtin_profiles()) builtins.push_back(Draft::builtin(builtin.name).unchecked());
-
   const std::vector<Trial> cqs = conclusive(trials, {Verb::kCreateCq, Verb::kResizeCq});
-  fit(draft, builtins,
+  fit(draft,
       {any_name("cq_rounding"), any_of("cq_held_back", multiples(1, 64)), any_of("cq_padding", multiples(1, 64)),
        any_of("cq_range_checked", {0, 1}), any_of("cq_library_max", limits_seen(cqs, {0})), any_name("cq_resize")},
       cqs);
 
   const std::vector<Trial> qps = conclusive(trials, {Verb::kCreateQp});
   fit_qp_types(draft, qps);
-  fit(draft, builtins,
+  fit(draft,
       {any_name("qp_rule"), any_name("qp_depth_rounding"), any_of("max_inline_data", limits_seen(qps, {4})),
        any_of("read_ahead_bytes", multiples(256, 8192)), any_of("send_descriptor_bytes", multiples(16, 2048)),
        any_of("recv_descriptor_bytes", multiples(16, 2048)), any_of("library_max_wr", limits_seen(qps, {0, 1})),
@@ -160,7 +156,7 @@ Fit fit_sizing(Draft& draft, const std::vector<Trial>& trials) {
       qps);
 
   if (const std::vector<Trial> srqs = conclusive(trials, {Verb::kCreateSrq}); !srqs.empty()) {
-    fit(draft, builtins, {any_name("srq_rule")}, srqs);
+    fit(draft, {any_name("srq_rule")}, srqs);
   }
   drop_idle_keys(draft);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "adapter/arithmetic.h"
-#include "adapter/builtin.h"
 #include "adapter/identity.h"
 #include "adapter/text.h"
 #include "adapter/units.h"
@@ -77,8 +76,8 @@ void take(Likeness& likeness, Setting setting) {
   likeness.draft.set(setting);
 }
 
-Likeness apply(const DeviceReport& report, std::string_view builtin) {
-  Likeness likeness{Draft::builtin(builtin)};
+Likeness apply(const DeviceReport& report, const Draft& builtin) {
+  Likeness likeness{builtin};
   for (const Setting& setting : report.settings) {
     if (!is_unreported(setting, report)) take(likeness, setting);
   }
@@ -116,8 +115,8 @@ void follow_link(Likeness& likeness, const Profile& base) {
     return other.identity.transport == device.identity.transport && other.ports.link_layer == device.ports.link_layer;
   };
   if (same_link(base)) return;
-  for (const BuiltinProfile& builtin : builtin_profiles()) {
-    const Profile model = Draft::builtin(builtin.name).unchecked();
+  for (const Draft& builtin : Draft::builtins()) {
+    const Profile& model = builtin.unchecked();
     if (!same_link(model)) continue;
     copy_keys(likeness.draft, model, {"gid_rule", "alias_guids", "requires_grh"});
     if (device.identity.transport == Transport::kIwarp) {
@@ -125,7 +124,7 @@ void follow_link(Likeness& likeness, const Profile& base) {
                 {"qp_types", "opcodes", "read_sink_needs_remote_write", "connects_by_cm_only", "initiator_sends_first",
                  "missing_receive_is_fatal", "completes_before_ack", "bad_rkey_terminates"});
     }
-    return note(&likeness.assumptions, "addresses and protocol are as on {}", builtin.name);
+    return note(&likeness.assumptions, "addresses and protocol are as on {}", builtin.model());
   }
 }
 
@@ -157,33 +156,27 @@ void reconcile(Likeness& likeness, const DeviceReport& report) {
 std::span<const std::string_view> reported_device_keys() { return kDeviceKeys; }
 std::span<const std::string_view> reported_port_keys() { return kPortKeys; }
 
-const Setting* DeviceReport::find(std::string_view key) const {
-  const auto found = std::find_if(settings.begin(), settings.end(), [&](const Setting& s) { return s.key == key; });
-  return found == settings.end() ? nullptr : &*found;
-}
-
 std::string DeviceReport::name() const { return find("name") == nullptr ? "" : find("name")->value; }
 
 Likeness liken(const DeviceReport& report) {
-  const Profile device = apply(report, kDefaultProfile).draft.unchecked();
-  Profile base = Draft::builtin(kDefaultProfile).unchecked();
+  const Draft* base = &Draft::builtins().front();
+  const Profile device = apply(report, *base).draft.unchecked();
   int best = 0;
-  for (const BuiltinProfile& builtin : builtin_profiles()) {
-    const Profile candidate = Draft::builtin(builtin.name).unchecked();
-    const int score = resemblance(report, device, candidate);
-    if (score > best) base = candidate;
+  for (const Draft& candidate : Draft::builtins()) {
+    const int score = resemblance(report, device, candidate.unchecked());
+    if (score > best) base = &candidate;
     best = std::max(best, score);
   }
 
-  Likeness likeness = apply(report, base.model.data());
+  Likeness likeness = apply(report, *base);
   likeness.assumptions.insert(
       likeness.assumptions.begin(),
       best == 0 ? "no built-in profile has this device's driver or vendor, so it starts from default"
-                : fmt::format("it starts from {}, the built-in profile that it is most like", base.model.data()));
+                : fmt::format("it starts from {}, the built-in profile that it is most like", base->model()));
   if (device.identity.transport == Transport::kIwarp && report.find("link_layer") == nullptr) {
     likeness.draft.set({"link_layer", "ethernet", "link_layer", "assumed"});
   }
-  follow_link(likeness, base);
+  follow_link(likeness, base->unchecked());
   reconcile(likeness, report);
 
   std::vector<std::string_view> missing;

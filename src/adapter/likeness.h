@@ -13,7 +13,7 @@ namespace softhca::adapter {
 struct DeviceReport {
   std::vector<Setting> settings;
 
-  [[nodiscard]] const Setting* find(std::string_view key) const;
+  [[nodiscard]] const Setting* find(std::string_view key) const { return find_setting(settings, key); }
   [[nodiscard]] std::string name() const;
 };
 

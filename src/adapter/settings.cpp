@@ -80,6 +80,11 @@ std::vector<Setting> flatten(const toml::table& table, std::string_view text, st
 
 }  // namespace
 
+const Setting* find_setting(const std::vector<Setting>& settings, std::string_view key) {
+  const auto found = std::find_if(settings.begin(), settings.end(), [&](const Setting& s) { return s.key == key; });
+  return found == settings.end() ? nullptr : &*found;
+}
+
 std::vector<Setting> read_settings(std::string_view toml, std::string_view source) {
   return flatten(parse(toml, source), toml, source);
 }

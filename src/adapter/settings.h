@@ -17,6 +17,9 @@ struct Setting {
   std::string comment;  // the one that ends its line
 };
 
+// Null if there is none.
+const Setting* find_setting(const std::vector<Setting>& settings, std::string_view key);
+
 // In the order of the file. `source` names the text in messages. Both throw InputError.
 std::vector<Setting> read_settings(std::string_view toml, std::string_view source);
 

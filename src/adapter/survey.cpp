@@ -14,7 +14,7 @@ namespace {
 // Rings beyond these cost a production machine more memory than the answer is worth.
 constexpr uint32_t kDeepestCq = 1 << 17;
 constexpr uint32_t kDeepestQueue = 1 << 16;
-constexpr uint32_t kMostSges = 128;
+constexpr uint32_t kWidestRequest = 128;
 constexpr uint32_t kMostInline = 4096;
 constexpr int kMixedTrials = 40;
 
@@ -58,9 +58,9 @@ class Surveyor {
     if (type == IBV_QPT_RC) {
       sweep(least, 0, kDeepestQueue, limits.max_qp_wr);
       sweep(least, 1, kDeepestQueue, limits.max_qp_wr);
-      sweep(least, 3, kMostSges, limits.max_sge);
+      sweep(least, 3, kWidestRequest, limits.max_sge);
     }
-    sweep(least, 2, kMostSges, limits.max_sge);
+    sweep(least, 2, kWidestRequest, limits.max_sge);
     sweep(least, 4, kMostInline, 0);
     for (int i = 0; i < kMixedTrials; ++i) {
       ask({Verb::kCreateQp, {any(2048), any(2048), any(limits.max_sge), any(limits.max_sge), any(512) - 1}, type});
@@ -133,7 +133,7 @@ std::vector<Trial> survey(const Limits& limits, const TryRequest& try_request) {
   for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD}) surveyor.survey_qps(type, limits);
   if (limits.max_srq != 0) {
     surveyor.sweep({Verb::kCreateSrq, {1, 1}}, 0, kDeepestQueue, limits.max_srq_wr);
-    surveyor.sweep({Verb::kCreateSrq, {1, 1}}, 1, kMostSges, limits.max_srq_sge);
+    surveyor.sweep({Verb::kCreateSrq, {1, 1}}, 1, kWidestRequest, limits.max_srq_sge);
   }
   return surveyor.trials();
 }

@@ -17,8 +17,13 @@ std::string as_typed(std::string_view text);
 // The pieces between separators, trimmed. Empty text has none.
 std::vector<std::string_view> split(std::string_view text, char separator);
 
+std::string_view base_name(std::string_view path);
+
 // For a message: in quotes, cut short, and with control characters escaped.
 std::string in_quotes(std::string_view text);
+
+// "1 byte", "2 bytes".
+std::string counted(uint64_t count, std::string_view noun);
 
 // The same in every process and build.
 uint64_t hash_text(std::string_view text, uint64_t seed);

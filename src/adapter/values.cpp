@@ -81,9 +81,7 @@ Text parse_text(const Domain& domain, std::string_view text) {
     throw InputError(fmt::format("{} is not {} to {} of A-Z a-z 0-9 . _ -, with no dot first", in_quotes(text),
                                  domain.min, domain.max));
   }
-  Text result{};
-  text.copy(result.data(), text.size());
-  return result;
+  return fixed_text(text);
 }
 
 EnumSet parse_set(const Domain& domain, std::string_view text) {

@@ -8,8 +8,7 @@ namespace {
 
 constexpr const char* kSizeFromGrants =
     "Keep to the depths that you asked for, or size the CQ from what ibv_create_qp and ibv_create_srq wrote back, "
-    "summed over all its "
-    "queues (ibv_resize_cq can do it afterwards). No setting of the host changes this.";
+    "summed over all its queues (ibv_resize_cq can do it afterwards). No setting of the host changes this.";
 
 Description word_undersized(device::CompletionQueue& cq, const Demand& demand) {
   const uint32_t requested = cq.record().requested;

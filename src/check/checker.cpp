@@ -103,13 +103,8 @@ void Checker::on_created(device::Object& object) {
 void Checker::check_route(const device::Envelope& route, const Life& holder, StackId stack) {
   // librdmacm gives whichever kind of path the link needs.
   if (route.global || uses_connection_manager_) return;
-  reporter_.report({"not-portable", Severity::kWarning, 2, stack}, [&] {
-    return Description{
-        fmt::format("The path of {} has a LID and no GRH. RoCE has no LIDs, and refuses such a path.", holder.name),
-        "Exchange GIDs too, and set is_global, grh.dgid and grh.sgid_index, at least where the port's link_layer is "
-        "Ethernet."}
-        .at("given here", stack);
-  });
+  reporter_.report({"not-portable", Severity::kWarning, 2, stack},
+                   [&] { return word_path_without_grh(holder.name).at("given here", stack); });
 }
 
 void Checker::note_change(device::QueuePair& qp, StackId stack) {
@@ -151,21 +146,8 @@ void Checker::on_destroyed(device::Object& object) {
 void Checker::on_unacknowledged(const device::Object* object, device::EventKind kind, uint32_t events) {
   const StackId stack = current_stack();
   reporter_.report({"unacked-event", Severity::kError, static_cast<uint32_t>(kind), stack}, [&] {
-    if (object == nullptr) {
-      return Description{
-          fmt::format("{} has waited for 2 s: the program has taken an event of this id, and not acknowledged it.",
-                      last_call.verb.name()),
-          "Call rdma_ack_cm_event for each event, and before destroying its id. A connection request's event counts "
-          "for the listener."}
-          .at("blocked here", stack);
-    }
-    const bool of_completions = kind == device::EventKind::kCompletion;
-    return Description{
-        fmt::format("Destroying {} has waited for 2 s: the program has taken {} of it, and not acknowledged {}.",
-                    life_of(*object).name, counted(events, of_completions ? "completion event" : "asynchronous event"),
-                    events == 1 ? "it" : "them"),
-        of_completions ? "Count the returns of ibv_get_cq_event, and pass that many to ibv_ack_cq_events first."
-                       : "Call ibv_ack_async_event for each event that ibv_get_async_event returns."}
+    if (object == nullptr) return word_unacknowledged_by_id(last_call.verb.name()).at("blocked here", stack);
+    return word_unacknowledged(*object, kind, events)
         .at("blocked here", stack)
         .at("created here", life_of(*object).created);
   });
@@ -174,25 +156,9 @@ void Checker::on_unacknowledged(const device::Object* object, device::EventKind 
 void Checker::on_second_thread(const device::Object& object, bool aborts) {
   const StackId stack = current_stack();
   reporter_.report({"thread-violation", Severity::kError, 0, stack}, [&] {
-    const std::string& name = life_of(object).name;
-    Description description;
-    if (aborts) {
-      description = {fmt::format("A thread enters {} while another is in it, and MLX5_SINGLE_THREADED=1 has turned the "
-                                 "locks off. The library aborts when it notices.",
-                                 name),
-                     "Unset MLX5_SINGLE_THREADED, or serialise the calls."};
-    } else if (dynamic_cast<const device::CompletionQueue*>(&object) != nullptr) {
-      description = {fmt::format("A thread polls {} while another does, and it was created as SINGLE_THREADED. On "
-                                 "hardware it has no lock.",
-                                 name),
-                     "Leave out that flag, or serialise the polls."};
-    } else {
-      description = {fmt::format("A thread posts to {} while another is posting in the same thread domain. On hardware "
-                                 "such QPs have no locks, and share a doorbell register.",
-                                 name),
-                     "Give each thread a domain of its own, or serialise the posts."};
-    }
-    return description.at("the second thread is here", stack).at("created here", life_of(object).created);
+    return word_second_thread(object, aborts)
+        .at("the second thread is here", stack)
+        .at("created here", life_of(object).created);
   });
 }
 

@@ -30,7 +30,7 @@ void trap() {
 
 Reporter::Reporter() : report_path_(os::variable("SOFTHCA_REPORT")), halts_(!os::variable("SOFTHCA_HALT").empty()) {
   if (const std::string path = os::variable("SOFTHCA_SUPPRESSIONS"); !path.empty())
-    suppressions_ = report::Suppressions(path);
+    suppressions_ = report::Suppressions::from_file(path);
 }
 
 void Reporter::report(const Sighting& sighting, const std::function<Description()>& describe) {

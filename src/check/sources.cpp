@@ -84,8 +84,8 @@ void Sources::verify(device::QueuePair& qp, const Source& source, Memory& memory
   reporter_.report({"buffer-reused", Severity::kError, 0, source.posted}, [&] {
     return Description{
         fmt::format("The {} at {:#x} that this {} (wr_id {}, {}) sends changed after the post, before any completion "
-                    "or traffic could have told the program "
-                    "that the adapter had read them. Hardware may send the old bytes, the new, or a mixture.",
+                    "or traffic could have told the program that the adapter had read them. Hardware may send the old "
+                    "bytes, the new, or a mixture.",
                     counted(source.length, "byte"), source.address, opcode_name(source.opcode), source.wr_id,
                     life_of(qp).name),
         "Leave a buffer alone until its completion, or a later one of the same send queue, has been polled. Or post it "

@@ -110,12 +110,11 @@ Description word_stale(std::string_view subject, const report::RegionHistory& re
   const std::string_view whose = is_peers ? "the peer's" : "the";
   return Description{
       fmt::format("{} uses {} region at {:#x}, whose pages from {:#x} to {:#x} have been unmapped or replaced since it "
-                  "was registered. Hardware goes on "
-                  "using the old pages, so the program and the adapter no longer see the same bytes.",
+                  "was registered. Hardware goes on using the old pages, so the program and the adapter no longer see "
+                  "the same bytes.",
                   subject, whose, uint64_t{region.address}, uint64_t{region.hole_begin}, uint64_t{region.hole_end}),
       "Deregister memory before freeing or unmapping it, and register the new memory afresh. A registration cache must "
-      "drop its entry then; "
-      "or use IBV_ACCESS_ON_DEMAND where the adapter has it."}
+      "drop its entry then; or use IBV_ACCESS_ON_DEMAND where the adapter has it."}
       .at("posted here", used)
       .at("the pages went here", region.unmapped, &owner)
       .at(fmt::format("{} region was registered here", whose), region.registered, &owner);

@@ -4,9 +4,6 @@
 
 namespace softhca::check {
 
-std::string counted(uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 std::string qp_name(uint32_t qp_num) { return fmt::format("QP {:#x}", qp_num); }
 std::string opcode_name(uint8_t opcode) { return report::name_in(report::kOpcodeNames, opcode); }
 std::string state_name(uint32_t state) { return report::name_in(report::kStateNames, state); }

@@ -3,13 +3,15 @@
 
 #include <fmt/core.h>
 
+#include "adapter/text.h"
 #include "check/reporter.h"
 #include "device/qp.h"
 
 namespace softhca::check {
 
+using adapter::counted;
+
 // wording.cpp
-std::string counted(uint64_t count, std::string_view noun);
 std::string qp_name(uint32_t qp_num);
 std::string opcode_name(uint8_t opcode);
 std::string state_name(uint32_t state);
@@ -24,6 +26,12 @@ void add_history(Description& description, const Ledger* ledger, uint32_t qp_num
 Description word_key(device::Cause cause, const device::KeyFacts& key, const Ledger* owner, bool is_peers);
 Description word_stale(std::string_view subject, const report::RegionHistory& region, const Ledger& owner,
                        bool is_peers, StackId used);
+
+// word_objects.cpp
+Description word_path_without_grh(std::string_view holder);
+Description word_unacknowledged_by_id(std::string_view verb);
+Description word_unacknowledged(const device::Object& object, device::EventKind kind, uint32_t events);
+Description word_second_thread(const device::Object& object, bool aborts);
 
 // word_refusals.cpp
 std::string_view finding_for(const device::Refusal& refusal);

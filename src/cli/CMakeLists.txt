@@ -10,6 +10,7 @@ add_executable(softhca
   env.cpp
   explain.cpp
   inject.cpp
+  input.cpp
   json.cpp
   launch.cpp
   library.cpp

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 
-#include "adapter/builtin.h"
 #include "adapter/devinfo.h"
 #include "adapter/outcome.h"
 #include "adapter/text.h"
 #include "cli/choosing.h"
 #include "cli/columns.h"
+#include "cli/input.h"
 #include "cli/json.h"
 
 namespace softhca::cli {
@@ -63,20 +63,19 @@ void print_imports_as_json(const std::vector<adapter::DeviceReport>& reports) {
 int list_adapters(const AdaptersOptions& options) {
   std::vector<std::vector<std::string>> rows{{"profile", "device", "link", "ports", "description"}};
   Json json;
-  for (const adapter::BuiltinProfile& builtin : adapter::builtin_profiles()) {
-    const Draft draft = Draft::builtin(builtin.name);
+  for (const Draft& draft : Draft::builtins()) {
     const adapter::Profile& profile = draft.unchecked();
     std::string link = profile.ports.link_layer == adapter::LinkLayer::kInfiniBand ? "InfiniBand" : "RoCE";
     if (profile.identity.transport == adapter::Transport::kIwarp) link = "iWARP";
 
     const std::string at = fmt::format("/adapters/{}", rows.size() - 1);
-    json.set(at + "/name", std::string(builtin.name));
+    json.set(at + "/name", draft.model());
     json.set(at + "/device", profile.identity.name.data());
     json.set(at + "/link", link);
     json.set(at + "/ports", uint64_t{profile.ports.count});
     json.set(at + "/description", draft.description());
-    rows.push_back({std::string(builtin.name), profile.identity.name.data(), link, std::to_string(profile.ports.count),
-                    draft.description()});
+    rows.push_back(
+        {draft.model(), profile.identity.name.data(), link, std::to_string(profile.ports.count), draft.description()});
   }
   if (options.json) {
     json.print();

@@ -3,10 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <system_error>
 
 #include "adapter/builtin.h"
@@ -14,26 +11,14 @@
 #include "adapter/registration.h"
 #include "adapter/selection.h"
 #include "adapter/text.h"
+#include "cli/input.h"
 #include "cli/numbers.h"
-#include "cli/settings.h"
+#include "os/variable.h"
 
 namespace softhca::cli {
 
 using adapter::Draft;
 using Flag = AdapterOptions::Flag;
-
-std::string read_text(const std::string& path, size_t most) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> opened(path == "-" ? nullptr : std::fopen(path.c_str(), "re"),
-                                                     std::fclose);
-  FILE* file = path == "-" ? stdin : opened.get();
-  std::string text(most + 1, '\0');
-  if (file != nullptr) text.resize(std::fread(text.data(), 1, text.size(), file));
-  if (file == nullptr || std::ferror(file) != 0) {
-    const int error = errno;
-    throw std::system_error(error, std::generic_category(), fmt::format("cannot read {:?}", path));
-  }
-  return text;
-}
 
 Draft load_profile(const std::string& name) {
   const auto builtins = adapter::builtin_profiles();
@@ -68,14 +53,14 @@ std::vector<ChosenAdapter> choose_adapters(const AdapterOptions& options) {
 std::string adapters_variable(const AdapterOptions& options) {
   std::vector<adapter::Choice> choices;
   for (const ChosenAdapter& each : choose_adapters(options)) choices.push_back({each.draft.unchecked(), each.count});
-  std::string text = choices.empty() ? inherited("SOFTHCA_ADAPTERS") : adapter::encode_adapters(choices);
+  std::string text = choices.empty() ? os::variable("SOFTHCA_ADAPTERS") : adapter::encode_adapters(choices);
   // What the library would refuse is refused now, before the program starts.
   if (!text.empty()) adapter::decode_adapters(text);
   return text;
 }
 
 std::string memlock_variable(const AdapterOptions& options) {
-  const std::string text = options.memlock.value_or(inherited("SOFTHCA_MEMLOCK"));
+  const std::string text = options.memlock.value_or(os::variable("SOFTHCA_MEMLOCK"));
   try {
     const adapter::MemlockSetting setting = adapter::parse_memlock(text);
     if (setting.bytes) return std::to_string(*setting.bytes);

@@ -41,7 +41,4 @@ std::string memlock_variable(const AdapterOptions& options);
 // "mlx5_0 (mlx5), mlx5_1 (mlx5)".
 std::string describe_devices(const AdapterOptions& options);
 
-// At most `most` + 1 bytes, so that the reader can tell that it is too long. "-" is the standard input.
-std::string read_text(const std::string& path, size_t most);
-
 }  // namespace softhca::cli

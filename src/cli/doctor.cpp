@@ -14,6 +14,7 @@
 #include "cli/settings.h"
 #include "cli/trials.h"
 #include "fabric/local/directory.h"
+#include "os/variable.h"
 
 namespace softhca::cli {
 namespace {
@@ -40,7 +41,7 @@ bool print_check(std::string_view subject, const std::function<std::string()>& d
   }
 }
 
-std::string describe_fabric() { return fabric::Directory(inherited("SOFTHCA_FABRIC", "default")).path(); }
+std::string describe_fabric() { return fabric::Directory(os::variable("SOFTHCA_FABRIC", "default")).path(); }
 
 std::string describe_settings(const AdapterOptions& adapters) {
   std::string settings;
@@ -77,7 +78,7 @@ bool report_tiers(bool has_directory) {
   const Obstacle no_segments = "processes cannot share segments";
   const bool shares = by_proc || by_socket;
   const Obstacle turned_off = "SOFTHCA_ADOPT is never";
-  const Obstacle adoption = inherited("SOFTHCA_ADOPT") == "never" ? turned_off : try_adoption();
+  const Obstacle adoption = os::variable("SOFTHCA_ADOPT") == "never" ? turned_off : try_adoption();
   print_trial("tier 1, direct", shares ? adoption : no_segments);
   const bool second = print_trial("tier 2, process_vm_writev", shares ? with_suspects(try_process_vm()) : no_segments);
   const Obstacle relay = has_directory ? try_progress_thread(directory) : no_directory;
@@ -89,7 +90,7 @@ bool report_tiers(bool has_directory) {
 void report_real_adapters() {
   std::set<std::string> names;
   std::error_code absent;
-  const std::string devices = inherited("SYSFS_PATH", "/sys") + "/class/infiniband";
+  const std::string devices = os::variable("SYSFS_PATH", "/sys") + "/class/infiniband";
   for (const auto& entry : std::filesystem::directory_iterator(devices, absent)) names.insert(entry.path().filename());
 
   fmt::print("Real adapters\n");

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "cli/exit_status.h"
-#include "cli/settings.h"
 #include "fabric/local/notices.h"
 #include "fault/rule.h"
+#include "os/variable.h"
 
 namespace softhca::cli {
 
@@ -15,7 +15,7 @@ int inject(const InjectOptions& options) {
   for (const std::string& rule : options.rules) notices.push_back(fault::parse_rule(rule).text);
   if (notices.empty())
     throw std::runtime_error("inject needs a rule or --clear, as in: softhca inject link-down,for=1s");
-  const std::string name = options.fabric.value_or(inherited("SOFTHCA_FABRIC", "default"));
+  const std::string name = options.fabric.value_or(os::variable("SOFTHCA_FABRIC", "default"));
   const fabric::Directory directory(name);
 
   int status = 0;

@@ -16,6 +16,7 @@
 #include "fabric/local/directory.h"
 #include "os/error.h"
 #include "os/file.h"
+#include "os/variable.h"
 
 namespace softhca::cli {
 namespace {
@@ -151,7 +152,7 @@ JournalFile::JournalFile() : path_(fabric::runtime_directory() + "/.journal-XXXX
 }
 
 Variable JournalFile::variable() const {
-  const std::string outer = inherited(report::kJournalVariable);
+  const std::string outer = os::variable(report::kJournalVariable);
   return {report::kJournalVariable, outer.empty() ? path_ : outer + '\n' + path_};
 }
 

@@ -6,11 +6,11 @@
 
 #include "adapter/builtin.h"
 #include "adapter/text.h"
+#include "adapter/units.h"
 #include "cli/columns.h"
 #include "cli/exit_status.h"
 #include "cli/json.h"
 #include "cli/launch.h"
-#include "fault/rule.h"
 #include "os/error.h"
 #include "report/finding.h"
 
@@ -156,7 +156,7 @@ void print_cells(const std::vector<Cell>& cells) {
 
 int matrix(const MatrixOptions& options) {
   require_program(options.command, "softhca matrix -- ./my_test");
-  const os::Duration limit = fault::parse_duration(options.timeout);
+  const os::Duration limit = adapter::parse_duration(options.timeout);
   const std::vector<Candidate> all = candidates(options.settings.adapters);
   std::vector<std::vector<Variable>> environments;
   for (const Candidate& candidate : all) {

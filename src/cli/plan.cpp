@@ -1,7 +1,6 @@
 #include "cli/plan.h"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,13 +8,13 @@
 #include <cstdlib>
 #include <functional>
 
-#include "adapter/builtin.h"
 #include "adapter/plan.h"
 #include "adapter/text.h"
 #include "cli/columns.h"
 #include "cli/exit_status.h"
 #include "cli/json.h"
 #include "cli/numbers.h"
+#include "os/memlock.h"
 
 namespace softhca::cli {
 namespace {
@@ -36,20 +35,14 @@ struct Answer {
 std::vector<ChosenAdapter> adapters_to_plan(const AdapterOptions& options) {
   std::vector<ChosenAdapter> chosen = choose_adapters(options);
   if (!chosen.empty()) return chosen;
-  for (const adapter::BuiltinProfile& builtin : adapter::builtin_profiles()) {
-    chosen.push_back({std::string(builtin.name), adapter::Draft::builtin(builtin.name)});
-  }
+  for (const adapter::Draft& builtin : adapter::Draft::builtins()) chosen.push_back({builtin.model(), builtin});
   return chosen;
 }
 
 adapter::Host describe_host(const AdapterOptions& options) {
   const adapter::MemlockSetting memlock = adapter::parse_memlock(memlock_variable(options));
-  adapter::Host host{static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE), memlock.bytes};
-  rlimit limit{};
-  if (memlock.inherit && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
-    host.memlock = limit.rlim_cur;
-  }
-  return host;
+  return {static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE),
+          memlock.inherit ? os::memlock_limit() : memlock.bytes};
 }
 
 void print_json(const std::vector<Answer>& answers, bool all_fit) {

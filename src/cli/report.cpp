@@ -5,9 +5,9 @@
 #include <filesystem>
 
 #include "adapter/text.h"
-#include "cli/choosing.h"
 #include "cli/exit_status.h"
 #include "cli/explain.h"
+#include "cli/input.h"
 #include "cli/json.h"
 #include "report/finding.h"
 
@@ -96,7 +96,7 @@ int show_report(const ReportOptions& options) {
     print_sarif(findings);
   } else {
     for (const report::Finding& finding : findings) fmt::print("{}\n", report::to_text(finding));
-    fmt::print("{} finding{}\n", findings.size(), findings.size() == 1 ? "" : "s");
+    fmt::print("{}\n", adapter::counted(findings.size(), "finding"));
   }
   return bad_lines == 0 ? 0 : kExitRefused;
 }

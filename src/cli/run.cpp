@@ -5,6 +5,7 @@
 
 #include <fstream>
 
+#include "adapter/text.h"
 #include "cli/exit_status.h"
 #include "cli/launch.h"
 #include "fault/rule.h"
@@ -45,8 +46,8 @@ bool has_failing_findings(const std::string& fail_on, const std::vector<report::
   const auto errors = count(EntryKind::kError);
   const auto warnings = count(EntryKind::kWarning);
   if (errors + warnings != 0)
-    fmt::print(stderr, "softhca: {} error{} and {} warning{}\n", errors, errors == 1 ? "" : "s", warnings,
-               warnings == 1 ? "" : "s");
+    fmt::print(stderr, "softhca: {} and {}\n", adapter::counted(errors, "error"),
+               adapter::counted(warnings, "warning"));
   return fail_on != "never" && errors + (fail_on == "warning" ? warnings : 0) != 0;
 }
 

@@ -1,9 +1,7 @@
 #include "cli/settings.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
-#include <cstdlib>
 #include <stdexcept>
 #include <string_view>
 
@@ -12,14 +10,14 @@
 #include "cli/library.h"
 #include "fabric/local/directory.h"
 #include "fabric/roce/netdev.h"
-#include "os/error.h"
 #include "os/random.h"
+#include "os/variable.h"
 
 namespace softhca::cli {
 namespace {
 
 Variable choose(const char* name, const std::optional<std::string>& option, const char* otherwise) {
-  return {name, option.value_or(inherited(name, otherwise))};
+  return {name, option.value_or(os::variable(name, otherwise))};
 }
 
 // Random, because containers that share a runtime directory have the same PIDs.
@@ -28,15 +26,15 @@ std::string unique_name() { return fmt::format("isolated-{:016x}", os::random<ui
 // GCC's AddressSanitizer refuses to start behind any preloaded library unless it is told not to look.
 std::string asan_options() {
   constexpr std::string_view kOption = "verify_asan_link_order=0";
-  std::string options = inherited("ASAN_OPTIONS");
+  std::string options = os::variable("ASAN_OPTIONS");
   if (options.ends_with(kOption)) return options;
   return fmt::format("{}{}{}", options, options.empty() ? "" : ":", kOption);
 }
 
 // An address stays with its node, so a run that names another node does not inherit it.
 std::string addresses_variable(const Settings& settings, const Variable& node, const Variable& adapters) {
-  const bool inherits = settings.addresses.empty() && node.value == inherited("SOFTHCA_NODE", node.value.c_str());
-  std::string words = inherits ? inherited("SOFTHCA_ADDRESS") : "";
+  const bool inherits = settings.addresses.empty() && node.value == os::variable("SOFTHCA_NODE", node.value.c_str());
+  std::string words = inherits ? os::variable("SOFTHCA_ADDRESS") : "";
   for (const std::string& word : settings.addresses) {
     if (adapter::trimmed(word).empty()) throw std::runtime_error("--address needs an address, such as 10.0.0.1");
     words += (words.empty() ? "" : ",") + word;
@@ -63,11 +61,6 @@ void check_wire(const Settings& settings, const Variable& netdev, const Variable
 }
 
 }  // namespace
-
-std::string inherited(const char* name, const char* otherwise) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : otherwise;
-}
 
 std::string shell_quoted(std::string_view text) {
   std::string word = "'";
@@ -96,8 +89,8 @@ std::vector<Variable> variables_for(const Settings& settings) {
   const fabric::Directory directory(fabric.value);
 
   const std::filesystem::path library = preloadable(find_library());
-  std::string preload = inherited("LD_PRELOAD");
-  if (settings.testing.checks() || !inherited("SOFTHCA_CHECK").empty())
+  std::string preload = os::variable("LD_PRELOAD");
+  if (settings.testing.checks() || !os::variable("SOFTHCA_CHECK").empty())
     preload = with_library(preload, library.parent_path() / "libsofthca-unmaps.so");
 
   std::vector<Variable> variables = {
@@ -106,7 +99,7 @@ std::vector<Variable> variables_for(const Settings& settings) {
   if (!adapters.value.empty()) variables.push_back(adapters);
   if (!netdev.value.empty()) variables.push_back(netdev);
   if (!memlock.value.empty()) variables.push_back(memlock);
-  if (!addresses.value.empty() || !inherited("SOFTHCA_ADDRESS").empty()) variables.push_back(addresses);
+  if (!addresses.value.empty() || !os::variable("SOFTHCA_ADDRESS").empty()) variables.push_back(addresses);
   for (Variable& variable : testing_variables(settings.testing)) variables.push_back(std::move(variable));
   return variables;
 }

@@ -26,9 +26,6 @@ struct Variable {
   std::string value;
 };
 
-// A variable of our own environment. An empty one counts as unset.
-std::string inherited(const char* name, const char* otherwise = "");
-
 std::string shell_quoted(std::string_view text);
 
 // What to set so that a program is served with `settings`. Throws if the library would refuse them.

@@ -8,8 +8,9 @@
 
 #include "cli/columns.h"
 #include "cli/json.h"
-#include "cli/settings.h"
 #include "fabric/local/census.h"
+#include "os/variable.h"
+#include "report/names.h"
 
 namespace softhca::cli {
 namespace {
@@ -32,19 +33,11 @@ Command command_of(pid_t pid) {
   return {line.substr(open + 1, close - open - 1), line[close + 2] == 'T' || line[close + 2] == 't'};
 }
 
-template <size_t Count>
-std::string name_in(const std::array<const char*, Count>& names, size_t value) {
-  return value < Count ? names[value] : "?";
-}
-
-std::string name_of(ibv_qp_state state) {
-  return name_in(std::array{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"}, state);
-}
-std::string name_of(ibv_qp_type type) {
-  return type == IBV_QPT_XRC_SEND ? "XRC" : name_in(std::array{"RC", "UC", "UD"}, type - IBV_QPT_RC);
-}
+std::string name_of(ibv_qp_state state) { return report::name_in(report::kStateNames, state); }
+std::string name_of(ibv_qp_type type) { return report::name_in(report::kQpTypeNames, type); }
 std::string name_of(adapter::RegisterClass kind) {
-  return name_in(std::array{"plain", "dedicated", "shared", "thread-domain"}, static_cast<size_t>(kind));
+  constexpr auto kNames = std::to_array<std::string_view>({"plain", "dedicated", "shared", "thread-domain"});
+  return report::name_in(kNames, static_cast<uint32_t>(kind));
 }
 
 std::string device_name(const Census& census, uint32_t slot) {
@@ -239,7 +232,7 @@ void print_census_json(const std::string& name, const Census& census) {
 
 int show_status(const StatusOptions& options) {
   constexpr std::string_view kClearScreen = "\x1b[H\x1b[2J";
-  const std::string name = options.fabric.value_or(inherited("SOFTHCA_FABRIC", "default"));
+  const std::string name = options.fabric.value_or(os::variable("SOFTHCA_FABRIC", "default"));
   const fabric::Directory directory(name);
   for (;; std::this_thread::sleep_for(std::chrono::seconds(1))) {
     const Census census = fabric::take_census(directory);

@@ -5,10 +5,11 @@
 #include <csignal>
 #include <set>
 
+#include "adapter/text.h"
+#include "adapter/units.h"
 #include "cli/exit_status.h"
 #include "cli/json.h"
 #include "cli/launch.h"
-#include "fault/rule.h"
 
 namespace softhca::cli {
 namespace {
@@ -65,8 +66,8 @@ void judge_site(Site& site, const Attempt& run, uint64_t usually_left) {
     site.result = "crash";
   } else if (left > usually_left && !destroys) {
     site.result = "leak";
-    site.detail += fmt::format(", with {} more object{} left than when nothing fails", left - usually_left,
-                               left - usually_left == 1 ? "" : "s");
+    site.detail +=
+        fmt::format(", with {} left than when nothing fails", adapter::counted(left - usually_left, "more object"));
   } else {
     site.result = "survived";
   }
@@ -130,7 +131,7 @@ int sweep(const SweepOptions& options) {
     settings.testing.faults = faults;
     return variables_for(settings);
   };
-  const os::Duration first_limit = fault::parse_duration(options.timeout.value_or("10min"));
+  const os::Duration first_limit = adapter::parse_duration(options.timeout.value_or("10min"));
   std::vector<Variable> listing = environment({});
   listing.push_back({"SOFTHCA_SWEEP", "1"});
   fmt::print(stderr, "A first run, in which nothing fails, lists the calls\n");

@@ -12,6 +12,7 @@
 #include "os/error.h"
 #include "os/file.h"
 #include "os/random.h"
+#include "os/variable.h"
 #include "report/suppressions.h"
 #include "trace/timeline.h"
 
@@ -21,7 +22,7 @@ namespace {
 template <class Parse>
 std::string checked_option(const char* flag, const char* variable, const std::optional<std::string>& option,
                            Parse parse) {
-  std::string value = option.value_or(inherited(variable));
+  std::string value = option.value_or(os::variable(variable));
   try {
     if (option || !value.empty()) parse(value);
   } catch (const adapter::InputError& error) {
@@ -38,7 +39,7 @@ std::string absolute_path(const char* flag, const std::optional<std::string>& pa
 
 std::string seed_for(const TestingOptions& options, const std::vector<fault::Rule>& rules) {
   std::string seed = checked_option("--seed", "SOFTHCA_SEED", options.seed,
-                                    [](auto& text) { fault::parse_integer(text, 0, UINT64_MAX); });
+                                    [](auto& text) { adapter::parse_integer(text, 0, UINT64_MAX); });
   const bool is_random = std::any_of(
       rules.begin(), rules.end(), [](const fault::Rule& rule) { return rule.rate || rule.jitter != os::Duration{}; });
   if (!seed.empty() || !(options.awkward || is_random)) return seed;
@@ -60,10 +61,10 @@ os::Fd open_output(const std::optional<std::string>& path, std::string_view open
 }  // namespace
 
 std::vector<Variable> testing_variables(const TestingOptions& options) {
-  std::string faults = inherited("SOFTHCA_FAULTS");
+  std::string faults = os::variable("SOFTHCA_FAULTS");
   for (const std::string& text : options.faults) faults += (faults.empty() ? "" : ";") + fault::parse_rule(text).text;
   const std::vector<fault::Rule> rules = fault::parse_rules(faults);
-  if (options.suppressions) std::ignore = report::Suppressions(*options.suppressions);
+  if (options.suppressions) report::Suppressions::from_file(*options.suppressions);
   const auto parse_limit = [](const std::string& text) {
     if (adapter::parse_size(text) < 4096) throw adapter::InputError("it must be at least 4K");
   };

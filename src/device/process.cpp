@@ -1,17 +1,13 @@
 #include "device/process.h"
 
-#include <sys/resource.h>
-
 #include "device/context.h"
+#include "os/memlock.h"
 
 namespace softhca::device {
 namespace {
 
 std::optional<uint64_t> memlock_limit(const adapter::MemlockSetting& setting) {
-  if (!setting.inherit) return setting.bytes;
-  rlimit limit{};
-  os::checked(getrlimit(RLIMIT_MEMLOCK, &limit));
-  return limit.rlim_cur == RLIM_INFINITY ? std::nullopt : std::optional<uint64_t>(limit.rlim_cur);
+  return setting.inherit ? os::memlock_limit() : setting.bytes;
 }
 
 }  // namespace

@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <set>
 
 #include "adapter/outcome.h"
 #include "adapter/text.h"
+#include "adapter/units.h"
 #include "device/call.h"
 #include "report/names.h"
 
@@ -17,6 +17,9 @@ namespace {
 
 using adapter::in_quotes;
 using adapter::InputError;
+using adapter::parse_duration;
+using adapter::parse_integer;
+using adapter::parse_real;
 
 struct KindRow {
   std::string_view name;
@@ -53,31 +56,6 @@ size_t find_name(std::string_view what, std::string_view word, const std::vector
   if (found != names.end()) return found - names.begin();
   throw InputError(
       fmt::format("{} is no {}; did you mean {}?", in_quotes(word), what, adapter::nearest(wanted, names)));
-}
-
-struct Unit {
-  std::string_view name;
-  double factor;
-};
-
-double parse_quantity(std::string_view text, std::initializer_list<Unit> units, std::string_view example) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  const std::string unit = adapter::lowered(adapter::trimmed({end, text.end()}));
-  for (const Unit& known : units) {
-    if (error == std::errc() && number >= 0 && unit == known.name) return number * known.factor;
-  }
-  throw InputError(fmt::format("{} is not {}", in_quotes(text), example));
-}
-
-double parse_speed(std::string_view text) {
-  if (text.ends_with("/s")) text.remove_suffix(2);
-  const double speed = parse_quantity(
-      text, {{"bit", 1}, {"kbit", 1e3}, {"mbit", 1e6}, {"gbit", 1e9}, {"kbps", 1e3}, {"mbps", 1e6}, {"gbps", 1e9}},
-      "a speed, such as 10Gbit or 500Mbit");
-  if (speed < 1e3 || speed > 1e15)
-    throw InputError(fmt::format("{} is not a speed from 1Kbit to 1000000Gbit", in_quotes(text)));
-  return speed;
 }
 
 std::string_view parse_call(std::string_view word) {
@@ -150,7 +128,7 @@ void set_parameter(Rule& rule, std::string_view key, std::string_view value) {
   if (key == "time") rule.time = parse_duration(value);
   if (key == "jitter") rule.jitter = parse_duration(value);
   if (key == "for") rule.lasts = parse_duration(value);
-  if (key == "speed") rule.bits_per_second = parse_speed(value);
+  if (key == "speed") rule.bits_per_second = adapter::parse_speed(value);
 }
 
 void check_rule(const Rule& rule) {
@@ -192,30 +170,6 @@ Rule parse_words(const std::vector<std::string_view>& words) {
 }
 
 }  // namespace
-
-uint64_t parse_integer(std::string_view text, uint64_t least, uint64_t most) {
-  const bool is_hex = text.starts_with("0x");
-  uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin() + (is_hex ? 2 : 0), text.end(), number, is_hex ? 16 : 10);
-  if (error == std::errc() && end == text.end() && number >= least && number <= most) return number;
-  throw InputError(fmt::format("{} is not a whole number from {} to {}", in_quotes(text), least, most));
-}
-
-double parse_real(std::string_view text, double least, double most) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error == std::errc() && end == text.end() && number >= least && number <= most) return number;
-  throw InputError(fmt::format("{} is not a number from {} to {}", in_quotes(text), least, most));
-}
-
-os::Duration parse_duration(std::string_view text) {
-  constexpr double kDay = 86400e9;
-  const double nanoseconds =
-      parse_quantity(text, {{"ns", 1}, {"us", 1e3}, {"µs", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"min", 60e9}, {"h", 3600e9}},
-                     "a duration, such as 50us, 10ms or 1.5s");
-  if (!(nanoseconds <= kDay)) throw InputError(fmt::format("{} is longer than a day", in_quotes(text)));
-  return std::chrono::nanoseconds(static_cast<int64_t>(nanoseconds));
-}
 
 Rule parse_rule(std::string_view text) {
   try {

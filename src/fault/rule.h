@@ -36,6 +36,7 @@ struct Rule {
   // In `opcodes`, beside the bits of ibv_wr_opcode.
   static constexpr uint32_t kReceive = 31;
 
+  bool operator==(const Rule&) const = default;
   [[nodiscard]] bool is_event() const { return kind >= Kind::kCmDisconnect; }
   [[nodiscard]] bool counts() const { return nth || every || rate; }
   [[nodiscard]] bool names_requests() const { return opcodes || wr_id; }
@@ -68,8 +69,5 @@ struct Rule {
 Rule parse_rule(std::string_view text);
 // Separated by semicolons.
 std::vector<Rule> parse_rules(std::string_view text);
-os::Duration parse_duration(std::string_view text);
-uint64_t parse_integer(std::string_view text, uint64_t least, uint64_t most);
-double parse_real(std::string_view text, double least, double most);
 
 }  // namespace softhca::fault

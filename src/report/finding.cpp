@@ -9,7 +9,7 @@
 namespace softhca::report {
 namespace {
 
-std::string last_part(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+using adapter::base_name;
 
 // Indented, and broken between words.
 std::string paragraph(std::string_view text) {
@@ -38,7 +38,7 @@ std::string printable(std::string_view text) {
 
 const Frame* culprit(const Stack& stack) {
   const auto own = std::find_if(stack.frames.begin(), stack.frames.end(), [](const Frame& frame) {
-    const std::string module = last_part(frame.module);
+    const std::string_view module = base_name(frame.module);
     const bool is_wrapper = frame.file.find("/infiniband/verbs.h") != std::string::npos ||
                             frame.file.find("/rdma/rdma_") != std::string::npos;
     return !is_wrapper && !module.starts_with("librdmacm") && !module.starts_with("libibverbs") &&
@@ -56,8 +56,8 @@ std::string to_text(const Frame& frame) {
 std::string place_of(const Stack& stack) {
   const Frame* frame = culprit(stack);
   if (frame == nullptr) return "";
-  const std::string place = frame->line != 0 ? fmt::format("{}:{}", last_part(frame->file), frame->line)
-                                             : fmt::format("{}+{:#x}", last_part(frame->module), frame->offset);
+  const std::string place = frame->line != 0 ? fmt::format("{}:{}", base_name(frame->file), frame->line)
+                                             : fmt::format("{}+{:#x}", base_name(frame->module), frame->offset);
   return printable(frame->function.empty() ? place : place + " in " + frame->function);
 }
 

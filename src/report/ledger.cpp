@@ -26,8 +26,6 @@ using Frames = std::array<uint64_t, kMaxFrames>;  // ended by 0
 
 std::atomic<Ledger*> own_ledger;
 
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 template <size_t Size>
 std::string_view text_in(const std::array<char, Size>& field) {
   return {field.data(), strnlen(field.data(), Size)};
@@ -131,7 +129,7 @@ StackId Ledger::intern(std::span<const uintptr_t> return_addresses) {
   dl_iterate_phdr(
       [](dl_phdr_info* object, size_t /*size*/, void* context) {
         Search& own = *static_cast<Search*>(context);
-        if (base_name(object->dlpi_name).starts_with("libsofthca")) return 0;
+        if (adapter::base_name(object->dlpi_name).starts_with("libsofthca")) return 0;
         for (const ElfW(Phdr) & segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
           for (size_t i = 0; segment.p_type == PT_LOAD && i < own.addresses.size(); ++i) {
             // A return address is past its call, and may be on the next line.
@@ -168,7 +166,7 @@ StackId Ledger::intern(std::span<const uintptr_t> return_addresses) {
 uint64_t Ledger::fingerprint(StackId stack) const {
   uint64_t hash = 0;
   for (const uint64_t frame : layout_.stacks[stack % kStacks]) {
-    if (frame != 0) hash = adapter::hash_text(base_name(module_path(frame)), hash ^ address_in_file(frame));
+    if (frame != 0) hash = adapter::hash_text(adapter::base_name(module_path(frame)), hash ^ address_in_file(frame));
   }
   return hash;
 }

@@ -15,39 +15,42 @@ namespace {
 
 using adapter::InputError;
 
-std::string read_suppressions(const std::string& path) {
-  constexpr size_t kLongest = 256 << 10;
-  std::string text(kLongest + 1, '\0');
-  const os::Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  const ssize_t length = file ? pread(file.get(), text.data(), text.size(), 0) : -1;
-  if (length < 0) throw InputError(fmt::format("cannot read {:?}: {}", path, std::generic_category().message(errno)));
-  text.resize(length);
-  if (text.size() > kLongest) throw InputError(fmt::format("{:?} is longer than 256 KiB", path));
-  if (text.find('\0') != std::string::npos)
-    throw InputError(fmt::format("{:?} is not UTF-8 text; if it is UTF-16, save it as UTF-8", path));
-  return adapter::as_typed(text);
-}
+constexpr size_t kLongestFile = 256 << 10;
 
 bool matches(const std::string& pattern, const Frame& frame) {
   const auto has = [&](const std::string& text) {
     return !text.empty() && fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
   };
-  const auto has_path = [&](const std::string& path) { return has(path) || has(path.substr(path.rfind('/') + 1)); };
+  const auto has_path = [&](const std::string& path) {
+    return has(path) || has(std::string(adapter::base_name(path)));
+  };
   return has(frame.function) || has(frame.function.substr(0, frame.function.find('('))) || has_path(frame.module) ||
          has_path(frame.file) || (frame.line != 0 && has_path(fmt::format("{}:{}", frame.file, frame.line)));
 }
 
 }  // namespace
 
-Suppressions::Suppressions(const std::string& path) {
-  const std::string text = read_suppressions(path);
+Suppressions Suppressions::from_file(const std::string& path) {
+  std::string text(kLongestFile + 1, '\0');
+  // Every process reads it anew, so a pipe is refused: by pread, and without waiting for a writer.
+  const os::Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const ssize_t length = file ? pread(file.get(), text.data(), text.size(), 0) : -1;
+  if (length < 0) throw InputError(fmt::format("cannot read {:?}: {}", path, std::generic_category().message(errno)));
+  return {std::string_view(text).substr(0, length), path};
+}
+
+Suppressions::Suppressions(std::string_view contents, std::string_view source) {
+  if (contents.size() > kLongestFile) throw InputError(fmt::format("{:?} is longer than 256 KiB", source));
+  if (contents.find('\0') != std::string::npos)
+    throw InputError(fmt::format("{:?} is not UTF-8 text; if it is UTF-16, save it as UTF-8", source));
+  const std::string text = adapter::as_typed(contents);
   size_t number = 0;
   for (const std::string_view line : adapter::split(text, '\n')) {
     ++number;
     try {
       add(adapter::trimmed(line.substr(0, line.find('#'))));
     } catch (const InputError& error) {
-      throw InputError(fmt::format("{}:{}: {}", printable(path), number, error.what()));
+      throw InputError(fmt::format("{}:{}: {}", printable(source), number, error.what()));
     }
   }
 }

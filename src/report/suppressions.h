@@ -7,8 +7,9 @@ namespace softhca::report {
 class Suppressions {
  public:
   Suppressions() = default;
-  // Throws adapter::InputError, with the file and the line.
-  explicit Suppressions(const std::string& path);
+  // These throw adapter::InputError, with the file and the line.
+  Suppressions(std::string_view contents, std::string_view source);
+  static Suppressions from_file(const std::string& path);
 
   [[nodiscard]] bool covers(const Finding& finding) const;
 

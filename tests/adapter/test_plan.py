@@ -1,6 +1,9 @@
 """softhca plan."""
 
-from command import BUILTINS, CommandTest
+import json
+import subprocess
+
+from command import BUILTINS, SOFTHCA, CommandTest
 
 BUDGET = ["plan", "queues", "--cqe", "2072", "--send-wr", "2056", "--recv-wr", "16"]
 
@@ -47,6 +50,14 @@ class Plan(CommandTest):
             ("PBL", 1, "--adapter", "cxgb3", "--size", "4G"),
         ):
             self.assertEqual(self.one("memory", *arguments, status=status)["limit"], limit)
+
+    def test_the_root_of_a_container_keeps_its_locked_memory_limit(self):
+        contained = ["unshare", "--map-root-user", "prlimit", "--memlock=65536"]
+        if subprocess.run([*contained, "true"], capture_output=True).returncode != 0:
+            self.skipTest("cannot create a user namespace")
+        question = "plan memory --adapter mlx5 --size 16K --memlock inherit --json".split()
+        (plan,) = json.loads(subprocess.check_output([*contained, SOFTHCA, *question]))["plans"]
+        self.assertEqual((plan["limit"], plan["regions"]), ("memlock", 4))
 
     def test_doorbells_follow_the_variables(self):
         static = ["doorbells", "--adapter", "mlx5", "--set", "uar_mode=static"]
