@@ -26,9 +26,9 @@ if(NOT SOFTHCA_SANITIZE)
 endif()
 
 if(BUILD_TESTING AND NOT SOFTHCA_SANITIZE)
-  # Shows that every row can be measured. The figures are not judged.
+  # Shows that every row can be measured, except those that boot a guest. The figures are not judged.
   add_test(NAME bench.quick COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/bench.py
-    --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} --quick)
+    --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} --quick --without Soft-RoCE)
   set_tests_properties(bench.quick PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/scripts/lib
     PROCESSORS 2

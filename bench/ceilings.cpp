@@ -1,5 +1,6 @@
-// What this machine can do between two processes with no softhca in the way: ceilings MEASURE CORE OTHER_CORE
-// Prints one number. cache-line is one way, in microseconds; memcpy and process_vm_writev move 64 KiB, in GB/s.
+// What this machine can do between two processes with no softhca in the way: ceilings MEASURE CORE OTHER_CORE [BYTES]
+// Prints one number. cache-line is one way, in microseconds. memcpy and process_vm_writev are in GB/s, and move 64 KiB
+// at a time unless BYTES says otherwise.
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -20,7 +21,7 @@
 namespace softhca::bench {
 namespace {
 
-constexpr size_t kBlock = 64 << 10;
+constexpr long kUsualBytes = 64 << 10;
 
 // Far enough apart that no prefetcher fetches one with the other.
 struct Court {
@@ -66,10 +67,12 @@ double nanoseconds_per(int calls, const Call& call) {
   return means[means.size() / 2];
 }
 
-double measure(const std::string& name, int core, int other_core) {
+double measure(const std::string& name, int core, int other_core, long bytes) {
+  if (bytes < 1) throw std::invalid_argument("BYTES must be at least 1");
+  const auto size = static_cast<size_t>(bytes);
   Court& court = *new (allocate(sizeof(Court), MAP_SHARED)) Court{};
-  const iovec source{allocate(kBlock, MAP_PRIVATE), kBlock};
-  const iovec target{allocate(kBlock, MAP_PRIVATE), kBlock};
+  const iovec source{allocate(size, MAP_PRIVATE), size};
+  const iovec target{allocate(size, MAP_PRIVATE), size};
   const pid_t peer = start_peer(court, other_core);
   pin_to(core);
 
@@ -79,16 +82,17 @@ double measure(const std::string& name, int core, int other_core) {
     while (court.returned.load(std::memory_order_acquire) != ball) continue;
   };
   const auto copy = [&] {
-    std::memcpy(target.iov_base, source.iov_base, kBlock);
+    std::memcpy(target.iov_base, source.iov_base, size);
     // Keeps the compiler from merging the copies into one.
     std::atomic_signal_fence(std::memory_order_seq_cst);
   };
   const auto copy_across = [&] {
-    if (process_vm_writev(peer, &source, 1, &target, 1, 0) != kBlock) os::fail_setup("process_vm_writev");
+    if (process_vm_writev(peer, &source, 1, &target, 1, 0) != bytes) os::fail_setup("process_vm_writev");
   };
-  if (name == "cache-line") return nanoseconds_per(20000, round_trip) / 2 / 1000;
-  if (name == "memcpy") return kBlock / nanoseconds_per(2000, copy);
-  if (name == "process_vm_writev") return kBlock / nanoseconds_per(1000, copy_across);
+  const auto copies = static_cast<int>(std::clamp<long>((64 << 20) / bytes, 1, 20000));
+  if (name == "cache-line") return nanoseconds_per(10000, round_trip) / 2 / 1000;
+  if (name == "memcpy") return static_cast<double>(bytes) / nanoseconds_per(copies, copy);
+  if (name == "process_vm_writev") return static_cast<double>(bytes) / nanoseconds_per(copies, copy_across);
   throw std::invalid_argument("there is no measure " + name);
 }
 
@@ -97,8 +101,11 @@ double measure(const std::string& name, int core, int other_core) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 4) throw std::invalid_argument("usage: ceilings cache-line|memcpy|process_vm_writev CORE OTHER_CORE");
-    std::printf("%g\n", softhca::bench::measure(argv[1], std::stoi(argv[2]), std::stoi(argv[3])));
+    if (argc != 4 && argc != 5) {
+      throw std::invalid_argument("usage: ceilings cache-line|memcpy|process_vm_writev CORE OTHER_CORE [BYTES]");
+    }
+    const long bytes = argc == 5 ? std::stol(argv[4]) : softhca::bench::kUsualBytes;
+    std::printf("%f\n", softhca::bench::measure(argv[1], std::stoi(argv[2]), std::stoi(argv[3]), bytes));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "ceilings: %s\n", error.what());
     return 1;

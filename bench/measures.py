@@ -9,13 +9,22 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
+from statistics import median
 
 from hosts import network, run_across, why_not
-from pair import Failure, run_pair, serving, started, wait_until
+from pair import Failure, finish, run_pair, serving, started, wait_until
 
 # perftest's "MB".
 MEBIBYTE = 2**20
+# perftest refuses fewer.
+FEWEST_ITERATIONS = 5
+ONLY_NUMBER = r"^ *([\d.]+) *$"
+
+
+class Unavailable(Exception):
+    """This machine does not allow the measurement."""
 
 
 @dataclass(frozen=True)
@@ -25,17 +34,32 @@ class Setup:
     client_core: int
     # Scales the length of every run.
     effort: float
+    rounds: int
+    # A setup is part of every cache's key, so rows share a run only within a round.
+    round: int = 0
     adopt: str = "auto"
     options: tuple[str, ...] = ()
 
     def count(self, full: int) -> int:
-        return round(full * self.effort)
+        return max(round(full * self.effort), FEWEST_ITERATIONS)
+
+    def launched(self, *command: str) -> list[str]:
+        return [str(self.bin / "softhca"), "run", "--adopt", self.adopt, *self.options, "--", *command]
 
     def served(self, *command: str) -> list[str]:
-        return [str(self.bin / "softhca"), "run", "--adopt", self.adopt, *self.options, "--", *command, "-d", "softhca0"]
+        return self.launched(*command, "-d", "softhca0")
 
     def pinned(self, server: Sequence[str], client: Sequence[str]) -> tuple[list[str], list[str]]:
         return ["taskset", "-c", str(self.server_core), *server], ["taskset", "-c", str(self.client_core), *client]
+
+
+Measure = Callable[[Setup], float]
+
+
+def output_of(command: Sequence[str]) -> str:
+    with started(command) as process:
+        finish(process)
+        return process.output()
 
 
 def find_number(pattern: str, output: str) -> float:
@@ -45,27 +69,41 @@ def find_number(pattern: str, output: str) -> float:
     return float(found[1])
 
 
+def round_trips(size: int) -> int:
+    """Enough for about a tenth of a second."""
+    return min(200_000, 400_000_000 // (size + 2000))
+
+
+def messages(size: int) -> int:
+    """Likewise."""
+    return min(1_000_000, 3_000_000_000 // (size + 3000))
+
+
+def perftest_words(program: str, size: int, iterations: int, figure: str) -> list[str]:
+    # The search for a peak takes time in the square of the iterations.
+    no_peak = [] if figure == "latency" else ["-N"]
+    return [program, "-F", *no_peak, "-s", str(size), "-n", str(iterations), f"--output={figure}"]
+
+
 def perftest(setup: Setup, program: str, size: int, iterations: int, figure: str) -> float:
-    command = setup.served(program, "-F", "-s", str(size), "-n", str(setup.count(iterations)), f"--output={figure}")
-    _, client = run_pair(*setup.pinned(command, command))
-    return find_number(r"^ *([\d.]+) *$", client)
+    command = setup.served(*perftest_words(program, size, setup.count(iterations), figure))
+    return find_number(ONLY_NUMBER, run_pair(*setup.pinned(command, command))[1])
 
 
+# These caches are small, so that a row shares only the runs that came just before its own.
+@lru_cache(maxsize=2)
 def latency(program: str, size: int, setup: Setup) -> float:
-    return perftest(setup, program, size, 1_000_000, "latency")
+    return perftest(setup, program, size, round_trips(size), "latency")
+
+
+@lru_cache(maxsize=4)
+def message_rate(program: str, size: int, setup: Setup) -> float:
+    """Millions a second."""
+    return perftest(setup, program, size, messages(size), "message_rate")
 
 
 def bandwidth(program: str, size: int, setup: Setup) -> float:
-    return perftest(setup, program, size, 200_000, "bandwidth") * MEBIBYTE / 1e9
-
-
-def message_rate(program: str, setup: Setup) -> float:
-    """Millions of 8-byte messages a second."""
-    return perftest(setup, program, 8, 1_000_000, "message_rate")
-
-
-class Unavailable(Exception):
-    """This machine does not allow the measurement."""
+    return message_rate(program, size, setup) * size / 1000
 
 
 def across_hosts(setup: Setup, command: Callable[[str], list[str]]) -> float:
@@ -75,53 +113,77 @@ def across_hosts(setup: Setup, command: Callable[[str], list[str]]) -> float:
     with network() as net:
         first, second = net.hosts
         server, client = setup.pinned(command(first.name), command(second.name))
-        return find_number(r"^ *([\d.]+) *$", run_across(first, server, second, client)[1])
+        return find_number(ONLY_NUMBER, run_across(first, server, second, client)[1])
+
+
+WIRE_ITERATIONS = {"latency": 20_000, "bandwidth": 10_000}
 
 
 def on_wire(program: str, size: int, figure: str, setup: Setup) -> float:
-    words = program, "-F", "-s", str(size), "-n", str(setup.count(100_000)), f"--output={figure}"
+    words = perftest_words(program, size, setup.count(WIRE_ITERATIONS[figure]), figure)
     result = across_hosts(setup, lambda host: replace(setup, options=("--netdev", "eth0", "--fabric", host)).served(*words))
     return result * MEBIBYTE / 1e9 if figure == "bandwidth" else result
 
 
 def plain_udp(figure: str, setup: Setup) -> float:
-    return across_hosts(setup, lambda _: [str(setup.bin / "udp"), figure, str(setup.count(100_000))])
+    return across_hosts(setup, lambda _: [str(setup.bin / "udp"), figure, str(setup.count(WIRE_ITERATIONS[figure]))])
 
 
-def checked(measure: Callable[[Setup], float], setup: Setup) -> float:
+def checked(measure: Measure, setup: Setup) -> float:
     return measure(replace(setup, options=("--check",)))
 
 
-def ucx_latency(line: str, setup: Setup) -> float:
-    command = ["env", *line.split(), "-n", str(setup.count(1_000_000)), "-w", str(setup.count(10_000))]
-    _, client = run_pair(*setup.pinned(command, command))
-    # The columns are iterations, the median, the mean since the last report, and the mean of the whole run.
-    return find_number(r"^Final: +\d+ +\S+ +\S+ +(\S+)", client)
+def ucx_perftest(test: str, size: int, iterations: int, setup: Setup) -> float:
+    """Millions of messages a second, over the whole run. UCX prints this with more digits than the latency."""
+    count = setup.count(iterations)
+    transport = [] if test.startswith("tag_") else ["-x", "posix", "-d", "memory"]
+    command = ["env", "UCX_TLS=posix,cma", "ucx_perftest", "-t", test, *transport, "-s", str(size)]
+    command += ["-n", str(count), "-w", str(count // 20 + 1)]
+    return find_number(r"^Final:.* (\d+) *$", run_pair(*setup.pinned(command, command))[1]) / 1e6
 
 
-def ceiling(name: str, setup: Setup) -> float:
-    command = [str(setup.bin / "ceilings"), name, str(setup.client_core), str(setup.server_core)]
-    result = subprocess.run(command, capture_output=True, text=True)
-    return find_number(r"^([\d.]+)$", result.stdout + result.stderr)
+def ucx_latency(test: str, size: int, setup: Setup) -> float:
+    return 1 / ucx_perftest(test, size, round_trips(size), setup)
+
+
+def ucx_bandwidth(test: str, size: int, setup: Setup) -> float:
+    return ucx_perftest(test, size, messages(size), setup) * size / 1000
+
+
+def ucx_store_rate(setup: Setup) -> float:
+    return ucx_perftest("put_bw", 8, 10_000_000, setup)
+
+
+def ceiling(name: str, size: int, setup: Setup) -> float:
+    numbers = setup.client_core, setup.server_core, size
+    return find_number(ONLY_NUMBER, output_of([str(setup.bin / "ceilings"), name, *map(str, numbers)]))
 
 
 def post_rate(register: str, list_length: int, setup: Setup) -> float:
     """Millions of requests a second, from two threads whose QPs have a "shared" or a "dedicated" register on mlx5."""
-    numbers = list_length, setup.count(5_000_000), setup.client_core, setup.server_core
-    launcher = [str(setup.bin / "softhca"), "run", "--adopt", setup.adopt, "--adapter", "mlx5", "--"]
-    command = [*launcher, str(setup.bin / "doorbells"), register, *map(str, numbers)]
+    numbers = list_length, setup.count(1_000_000), setup.client_core, setup.server_core
+    mlx5 = replace(setup, options=("--adapter", "mlx5"))
     # These would change which QPs share.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MLX5_")}
-    result = subprocess.run(command, capture_output=True, text=True, env=environment)
-    return find_number(r"^([\d.]+)$", result.stdout + result.stderr)
+    unset = [f"--unset={name}" for name in os.environ if name.startswith("MLX5_")]
+    command = ["env", *unset, *mlx5.launched(str(setup.bin / "doorbells"), register, *map(str, numbers))]
+    return find_number(ONLY_NUMBER, output_of(command))
 
 
 def connections(setup: Setup) -> float:
     """Seconds for 1,000. The program fails if they leave a descriptor or memory behind."""
-    launcher = [str(setup.bin / "softhca"), "run", "--adopt", setup.adopt, "--"]
-    command = [*launcher, str(setup.bin / "connections"), str(setup.count(1000))]
-    result = subprocess.run(command, capture_output=True, text=True)
-    return find_number(r"^([\d.]+)$", result.stdout + result.stderr)
+    return find_number(ONLY_NUMBER, output_of(setup.launched(str(setup.bin / "connections"), str(setup.count(1000)))))
+
+
+def added_to_a_start(setup: Setup) -> float:
+    """Milliseconds."""
+
+    def time_of(command: Sequence[str]) -> float:
+        start = time.perf_counter()
+        if subprocess.run(command).returncode != 0:
+            raise Failure(f"{command} failed")
+        return 1000 * (time.perf_counter() - start)
+
+    return median(time_of(setup.launched("true")) - time_of(["true"]) for _ in range(setup.count(21)))
 
 
 def count_system_calls(setup: Setup, command: Sequence[str]) -> float:
@@ -133,7 +195,8 @@ def count_system_calls(setup: Setup, command: Sequence[str]) -> float:
 
 def system_calls(program: str, messages_per_iteration: int, setup: Setup) -> float:
     """Per message, over all threads of both ends. The difference between two runs leaves out starting and ending."""
-    short, long = setup.count(30_000), setup.count(230_000)
+    # On tier 2 each message may stop for strace.
+    short, long = FEWEST_ITERATIONS, FEWEST_ITERATIONS + setup.count(200_000 if setup.adopt == "auto" else 20_000)
     few, many = (count_system_calls(setup, setup.served(program, "-F", "-s", "8", "-n", str(n))) for n in (short, long))
     return (many - few) / ((long - short) * messages_per_iteration)
 
@@ -155,7 +218,7 @@ def blocked_cpu(setup: Setup) -> float:
         clock = ctypes.c_int()
         if ctypes.CDLL(None).clock_getcpuclockid(server.pid, ctypes.byref(clock)) != 0:
             raise Failure("cannot read the server's CPU clock")
-        seconds = 2 * setup.effort
+        seconds = setup.effort / 2
         before = time.clock_gettime(clock.value)
         time.sleep(seconds)
         used = time.clock_gettime(clock.value) - before

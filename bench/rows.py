@@ -1,12 +1,13 @@
 """The table that scripts/bench prints. To add a row, add it to ROWS."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from at_scale import RANKS, STACKS, allreduce, allreduce_without_adapter, job_figure
+from guest import in_guest, soft_roce
 from measures import (
-    Setup,
+    Measure,
+    added_to_a_start,
     bandwidth,
     blocked_cpu,
     ceiling,
@@ -18,10 +19,18 @@ from measures import (
     plain_udp,
     post_rate,
     system_calls,
+    ucx_bandwidth,
     ucx_latency,
+    ucx_store_rate,
 )
 
-Measure = Callable[[Setup], float]
+# Values of --adopt.
+DEFAULT = ("auto",)
+TIER_2 = ("never",)
+BOTH = DEFAULT + TIER_2
+
+BLOCK = 65536
+QPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -34,11 +43,14 @@ class Peer:
 
 @dataclass(frozen=True)
 class Goal:
-    """Bounds on a row's ratio, or on its figure if it has no peer, as printed."""
+    """A bound on a row's ratio, or on its figure if it has no peer, as printed."""
 
-    at_least: float = -math.inf
-    at_most: float = math.inf
-    adopt: str = "auto"
+    at_least: float | None = None
+    at_most: float | None = None
+    modes: tuple[str, ...] = DEFAULT
+
+    def is_met_by(self, score: float) -> bool:
+        return (self.at_least is None or score >= self.at_least) and (self.at_most is None or score <= self.at_most)
 
 
 @dataclass(frozen=True)
@@ -48,13 +60,20 @@ class Row:
     measure: Measure
     peer: Peer | None = None
     goal: Goal | None = None
+    modes: tuple[str, ...] = BOTH
 
 
-PUT_LAT = Peer("UCX `put_lat`", partial(ucx_latency, "ucx_perftest -t put_lat -x posix -d memory -s 8"))
-TAG_LAT = Peer("UCX `tag_lat`", partial(ucx_latency, "UCX_TLS=posix,cma ucx_perftest -t tag_lat -s 8"))
-CACHE_LINE = Peer("a cache line", partial(ceiling, "cache-line"))
-MEMCPY = Peer("`memcpy`", partial(ceiling, "memcpy"))
-PROCESS_VM = Peer("`process_vm_writev`", partial(ceiling, "process_vm_writev"))
+def describe_size(size: int) -> str:
+    return f"{size} B" if size < 2**10 else f"{size >> 10} KiB" if size < 2**20 else f"{size >> 20} MiB"
+
+
+PUT_LAT = Peer("UCX `put_lat`", partial(ucx_latency, "put_lat", 8))
+TAG_LAT = Peer("UCX `tag_lat`", partial(ucx_latency, "tag_lat", 8))
+PUT_BW = Peer("UCX `put_bw`", ucx_store_rate)
+TAG_BW = Peer("UCX `tag_bw`", partial(ucx_bandwidth, "tag_bw", BLOCK))
+CACHE_LINE = Peer("a cache line", partial(ceiling, "cache-line", 8))
+MEMCPY = Peer("`memcpy`", partial(ceiling, "memcpy", BLOCK))
+PROCESS_VM = Peer("`process_vm_writev`", partial(ceiling, "process_vm_writev", BLOCK))
 
 
 def latency_row(program: str, peer: Peer, goal: Goal | None = None) -> Row:
@@ -62,7 +81,7 @@ def latency_row(program: str, peer: Peer, goal: Goal | None = None) -> Row:
 
 
 def bandwidth_row(program: str, peer: Peer, goal: Goal) -> Row:
-    return Row(f"`{program}`, 64 KiB", "GB/s", partial(bandwidth, program, 65536), peer, goal)
+    return Row(f"`{program}`, 64 KiB", "GB/s", partial(bandwidth, program, BLOCK), peer, goal)
 
 
 def system_call_row(program: str, messages_per_iteration: int) -> Row:
@@ -75,33 +94,90 @@ def doorbell_row(posts: str, list_length: int) -> Row:
     return Row(f"a shared doorbell, {posts}", "M/s", partial(post_rate, "shared", list_length), dedicated)
 
 
-def checker_row(name: str, unit: str, measure: Measure, goal: Goal) -> Row:
-    return Row(f"`--check`, {name}", unit, partial(checked, measure), Peer("no checker", measure, has_tiers=True), goal)
+def checker_row(plain: Row, goal: Goal) -> Row:
+    peer = Peer("no checker", plain.measure, has_tiers=True)
+    return Row(f"`--check`, {plain.name}", plain.unit, partial(checked, plain.measure), peer, goal)
 
 
 def wire_row(program: str, size: int, figure: str, goal: Goal) -> Row:
-    name = f"between hosts, `{program}`, " + (f"{size} B" if size < 1024 else f"{size // 1024} KiB")
+    name = f"between hosts, `{program}`, {describe_size(size)}"
     unit = "µs" if figure == "latency" else "GB/s"
     return Row(name, unit, partial(on_wire, program, size, figure), Peer("plain UDP", partial(plain_udp, figure)), goal)
 
 
+def guest_row(program: str, size: str, unit: str, goal: Goal) -> Row:
+    peer = Peer("Soft-RoCE", partial(soft_roce, program))
+    return Row(f"in the Soft-RoCE guest, `{program}`, {size}", unit, partial(in_guest, program), peer, goal)
+
+
+def job(name: str, size: int, *figures: str) -> Measure:
+    return partial(job_figure, name, size, figures)
+
+
+def qp_memory_row(state: str, figure: str) -> Row:
+    name = f"scale: resident for each of 10,000 QPs, {state}"
+    return Row(name, "KiB", job("qps", QPS, figure), goal=Goal(at_most=16), modes=DEFAULT)
+
+
+def qp_post_row(which: str, figure: str) -> Row:
+    name = f"scale: post and poll, {which} 10,000 QPs"
+    alone = Peer("one QP", job("qps", QPS, "alone_ns"))
+    return Row(name, "ns", job("qps", QPS, figure), alone, Goal(at_most=1.2), DEFAULT)
+
+
+def growth_row(what: str, name: str, sizes: tuple[int, int], *figures: str, modes: tuple[str, ...] = BOTH) -> Row:
+    """The cost of one unit of a job against that in a job a tenth as large. The goal leaves a fifth for noise."""
+    tenth = Peer("a tenth as much", job(name, sizes[0], *figures), has_tiers=True)
+    return Row(f"scale: {what}", "µs", job(name, sizes[1], *figures), tenth, Goal(at_most=1.2, modes=modes), modes)
+
+
+def allreduce_row(stack: str, size: int) -> Row:
+    name = f"scale: allreduce of {describe_size(size)}, {RANKS} ranks on 2 cores, {stack}"
+    own = Peer("Open MPI's shared memory", partial(allreduce_without_adapter, size))
+    return Row(name, "µs", partial(allreduce, STACKS[stack], size), own, Goal(at_most=2), DEFAULT)
+
+
+SEND_LAT = latency_row("ib_send_lat", TAG_LAT, Goal(at_most=1, modes=BOTH))
+WRITE_BW = bandwidth_row("ib_write_bw", MEMCPY, Goal(at_least=0.9))
+WRITE_RATE = Row("`ib_write_bw`, 8 B", "M/s", partial(message_rate, "ib_write_bw", 8), PUT_BW, Goal(at_least=0.25))
+ONE_THREAD = Peer("one thread", job("threads", 2, "one_per_us"), has_tiers=True)
+REGION_COSTS = "register_us", "use_us", "deregister_us"
+
+# Rows that stand together share their runs.
 ROWS = [
-    latency_row("ib_write_lat", PUT_LAT, Goal(at_most=3)),
+    latency_row("ib_write_lat", PUT_LAT, Goal(at_most=1.5)),
     latency_row("ib_write_lat", CACHE_LINE),
-    latency_row("ib_send_lat", TAG_LAT, Goal(at_most=2)),
-    bandwidth_row("ib_write_bw", MEMCPY, Goal(at_least=0.6)),
-    bandwidth_row("ib_read_bw", MEMCPY, Goal(at_least=0.6)),
+    SEND_LAT,
+    checker_row(SEND_LAT, Goal(at_most=2)),
+    WRITE_BW,
+    bandwidth_row("ib_write_bw", PROCESS_VM, Goal(at_least=0.9, modes=TIER_2)),
+    checker_row(WRITE_BW, Goal(at_least=0.25)),
+    bandwidth_row("ib_read_bw", MEMCPY, Goal(at_least=0.9)),
+    bandwidth_row("ib_send_bw", TAG_BW, Goal(at_least=2)),
     bandwidth_row("ib_send_bw", MEMCPY, Goal(at_least=0.6)),
-    bandwidth_row("ib_write_bw", PROCESS_VM, Goal(at_least=0.8, adopt="never")),
+    WRITE_RATE,
+    checker_row(WRITE_RATE, Goal(at_least=0.5)),
+    Row("two threads, a QP each", "M/s", job("threads", 2, "all_per_us"), ONE_THREAD, Goal(at_least=1.8)),
+    doorbell_row("single posts", 1),
+    doorbell_row("lists of 16", 16),
+    guest_row("ib_send_lat", "8 B", "µs", Goal(at_most=0.1)),
+    guest_row("ib_write_bw", "64 KiB", "GB/s", Goal(at_least=10)),
+    wire_row("ib_send_lat", 8, "latency", Goal(at_most=1.3)),
+    wire_row("ib_write_bw", BLOCK, "bandwidth", Goal(at_least=0.8)),
+    Row("added by `softhca run -- true`", "ms", added_to_a_start, goal=Goal(at_most=10), modes=DEFAULT),
     system_call_row("ib_write_lat", 2),
     system_call_row("ib_send_lat", 2),
     Row("CPU while blocked on a channel", "%", blocked_cpu, goal=Goal(at_most=0)),
     Row("1,000 connections made and closed", "s", connections, goal=Goal(at_most=5)),
-    doorbell_row("single posts", 1),
-    doorbell_row("lists of 16", 16),
-    checker_row("`ib_send_lat`, 8 B", "µs", partial(latency, "ib_send_lat", 8), Goal(at_most=2)),
-    checker_row("`ib_write_bw`, 8 B", "M/s", partial(message_rate, "ib_write_bw"), Goal(at_least=0.5)),
-    checker_row("`ib_write_bw`, 64 KiB", "GB/s", partial(bandwidth, "ib_write_bw", 65536), Goal(at_least=0.25)),
-    wire_row("ib_send_lat", 8, "latency", Goal(at_most=1.5)),
-    wire_row("ib_write_bw", 65536, "bandwidth", Goal(at_least=0.6)),
+    qp_memory_row("connected", "fresh_kib"),
+    qp_memory_row("every WQE used", "used_kib"),
+    qp_post_row("one of", "among_ns"),
+    qp_post_row("going round", "round_ns"),
+    growth_row("each of 10,000 QPs", "qps", (1000, QPS), "create_us", "connect_us", "destroy_us", modes=DEFAULT),
+    growth_row("each of 100,000 regions of 64 B", "small-regions", (10_000, 100_000), *REGION_COSTS),
+    growth_row("each of 100,000 regions of a page", "page-regions", (10_000, 100_000), *REGION_COSTS),
+    growth_row("each MiB of a region of 8 GiB", "region", (819, 8192), *REGION_COSTS),
+    growth_row("each MiB of messages of 2 GiB", "message", (205, 2048), "send_us", "read_us", "write_us"),
+    growth_row("each message of 64 processes, all to all", "all-to-all", (21, 64), "message_us"),
+    *(allreduce_row(stack, size) for size in (8, BLOCK) for stack in STACKS),
 ]

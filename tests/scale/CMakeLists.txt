@@ -4,3 +4,4 @@ if(SOFTHCA_SANITIZE)
 endif()
 
 add_python_test(scale.jobs test_jobs)
+add_python_test(scale.bench test_bench)

@@ -1,0 +1,70 @@
+"""What scripts/bench makes of its figures. The test bench.quick shows that it can take them."""
+
+import json
+import os
+import sys
+import unittest
+from unittest import mock
+
+from commands import BUILD, SOURCE, CommandTest
+
+sys.path.insert(0, str(SOURCE / "bench"))
+
+from at_scale import OWN_SHARED_MEMORY, allreduce
+from measures import Setup, Unavailable
+from pair import Failure
+from results import Result
+from rows import BOTH, Goal, Peer, Row
+from table import BEGIN, END, cells, has_place
+
+CORES = sorted(os.sched_getaffinity(0))
+SETUP = Setup(BUILD / "bin", CORES[0], CORES[-1], effort=0.002, rounds=1)
+
+
+def scripted(*figures):
+    remaining = iter(figures)
+    return lambda _setup: next(remaining)
+
+
+class Scores(unittest.TestCase):
+    def cells_after_three_rounds(self, goal):
+        # By turns on tier 1 and on tier 2. The ratios on tier 1 are 1, 1 and 4, and the medians are 4 and 1.
+        result = Result(Row("x", "µs", scripted(1, 3, 8, 24, 4, 3), Peer("y", scripted(1, 8, 1)), goal))
+        for _ in range(3):
+            result.take_round(SETUP)
+        return cells(result)
+
+    def test_figures_are_divided_within_a_round(self):
+        expected = ["x", "y, 1 µs", "1.00 × (4 µs)", "3.00 × (3 µs)", "at most 1 ×: met"]
+        self.assertEqual(self.cells_after_three_rounds(Goal(at_most=1)), expected)
+
+    def test_a_goal_for_either_tier_needs_both(self):
+        self.assertEqual(self.cells_after_three_rounds(Goal(at_most=1, modes=BOTH))[-1], "at most 1 × on either tier: **missed**")
+        self.assertEqual(self.cells_after_three_rounds(Goal(at_least=1, modes=BOTH))[-1], "at least 1 × on either tier: met")
+
+
+class Files(CommandTest):
+    def test_the_manual_has_a_place_for_the_table(self):
+        self.assertTrue(has_place((SOURCE / "docs/performance.md").read_text()))
+
+    @unittest.skipIf(len(CORES) < 2, "needs two cores")
+    def test_a_page_keeps_its_other_text(self):
+        page = self.directory / "performance.md"
+        page.write_text(f"before\n{BEGIN}stale\n{END}after\n")
+        command = sys.executable, "-B", SOURCE / "bench/bench.py", "--bin", SETUP.bin, "--quick", "--only", "true"
+        printed = self.call(*command, "--output", self.directory, PYTHONPATH=SOURCE / "scripts/lib").stdout
+        self.assertIn("| added by `softhca run -- true` |", printed)
+        self.assertEqual(page.read_text(), f"before\n{BEGIN}\n{printed}\n{END}after\n")
+        results = json.loads(page.with_suffix(".json").read_text())
+        self.assertEqual((results["format"], results["quick"]), (1, True))
+        self.assertEqual([len(row["modes"]["auto"]["figures"]) for row in results["rows"]], [1])
+
+
+class Proof(CommandTest):
+    def test_ranks_that_use_their_own_shared_memory_are_noticed(self):
+        self.enterContext(mock.patch.dict(os.environ, self.environment))
+        try:
+            with self.assertRaisesRegex(Failure, "reached each other another way"):
+                allreduce(OWN_SHARED_MEMORY, 8, SETUP)
+        except Unavailable as reason:
+            self.skipTest(str(reason))
