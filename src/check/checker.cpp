@@ -190,8 +190,8 @@ void Checker::check_receive(const device::ReceiveQueue& queue, device::ReceiveWq
     const report::RegionHistory* region = find_stale(Ledger::own(), sge);
     if (region == nullptr) continue;
     reporter_.report({"stale-registration", Severity::kError, 0, wqe.note}, [&] {
-      return word_stale(fmt::format("This receive (wr_id {}, {})", wqe.cqe.wr_id, life_of(queue.holder()).name),
-                        *region, Ledger::own(), false, wqe.note);
+      return word_stale(fmt::format("This receive (wr_id {}, {})", wqe.wr_id, life_of(queue.holder()).name), *region,
+                        Ledger::own(), false, wqe.note);
     });
   }
 }

@@ -54,7 +54,7 @@ struct QpLife : Life {
   std::atomic<bool> receives_counted{false};
   bool srq_counted = false;
 
-  StackId& stack_of(const device::SendWqe& wqe) { return posted[wqe.cqe.wqe & (posted.size() - 1)]; }
+  StackId& stack_of(const device::SendWqe& wqe) { return posted[wqe.count & (posted.size() - 1)]; }
 };
 
 struct CqLife : Life {

@@ -59,7 +59,7 @@ void Requests::meet_peer(device::QueuePair& qp) {
 void Requests::posted(device::QueuePair& qp, device::SendWqe& wqe) {
   QpLife& life = life_of(qp);
   const StackId stack = life.stack_of(wqe) = report::current_stack();
-  if (wqe.cqe.status == IBV_WC_SUCCESS && qp.state() == IBV_QPS_RTS) {
+  if (wqe.status == IBV_WC_SUCCESS && qp.state() == IBV_QPS_RTS) {
     check_buffers(qp, wqe, stack);
     check_portability(qp, wqe, stack);
   }
@@ -173,9 +173,9 @@ void Requests::report_refusal(device::QueuePair& qp, device::SendWqe& wqe, const
 
 void Requests::refused(device::QueuePair& qp, device::SendWqe& wqe, const device::Refusal& refusal) {
   QpLife& life = life_of(qp);
-  const bool is_new = !life.refusal || life.refused != wqe.cqe.wqe;
+  const bool is_new = !life.refusal || life.refused != wqe.count;
   if (is_new) {
-    life.refused = wqe.cqe.wqe;
+    life.refused = wqe.count;
     life.refused_since = os::Clock::now();
     life.refusal_reported = false;
     if (!life.refusal) life.refusal = std::make_unique<device::Refusal>();
@@ -202,7 +202,7 @@ void Requests::failed(device::QueuePair& qp, device::SendWqe& wqe, ibv_wc_status
   QpLife& life = life_of(qp);
   if (qp.record().was_sabotaged) return;
   const Sighting sighting{"local-access", Severity::kError, 0x100U + status, life.stack_of(wqe)};
-  if (life.refusal && life.refused == wqe.cqe.wqe) {
+  if (life.refusal && life.refused == wqe.count) {
     if (!life.refusal_reported && is_retried(*life.refusal) &&
         (status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_RNR_RETRY_EXC_ERR)) {
       report_refusal(qp, wqe, *life.refusal, Severity::kError, fails_with(status));

@@ -10,11 +10,9 @@ namespace {
 
 bool is_in_a_used_receive(device::Host& host, device::ReceiveQueueRecord& queue, os::Range bytes) {
   const device::ReceiveRing ring(host, queue);
-  for (uint32_t slot = 0; slot < queue.depth; ++slot) {
-    device::ReceiveWqe& wqe = ring.wqe(slot);
-    if (const uint64_t state = wqe.state; state != device::ReceiveState::kIdle && state < device::ReceiveState::kLost)
-      continue;
-    for (const ibv_sge sge : ring.sges(wqe)) {
+  for (uint32_t slot = 0; slot < queue.slots; ++slot) {
+    if (ring.is_untouched(slot)) continue;
+    for (const ibv_sge sge : ring.sges(ring.wqe(slot))) {
       const device::Access access = device::check_access(host, device::KeyUse::kCarried, queue.pd, 0, sge);
       if (access.cause == device::Cause::kNone &&
           !bytes.within({access.place.address, access.place.address + sge.length}).empty())
@@ -60,8 +58,8 @@ void Sources::watch(device::QueuePair& qp, const device::SendWqe& wqe, os::Range
   QpLife& life = life_of(qp);
   const std::lock_guard lock(lock_);
   // Where slots are freed without a poll, there may never be one.
-  while (!life.sources.empty() && wqe.cqe.wqe - life.sources.front().wqe > life.posted.size()) life.sources.pop_front();
-  life.sources.push_back({bytes.begin, hash, arrivals, wqe.cqe.wr_id, static_cast<uint32_t>(bytes.size()), wqe.cqe.wqe,
+  while (!life.sources.empty() && wqe.count - life.sources.front().wqe > life.posted.size()) life.sources.pop_front();
+  life.sources.push_back({bytes.begin, hash, arrivals, wqe.wr_id, static_cast<uint32_t>(bytes.size()), wqe.count,
                           posted, wqe.operation.opcode});
   if (std::exchange(life.is_watched, true)) return;
   watched_.push_back(&qp);

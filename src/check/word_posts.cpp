@@ -35,7 +35,7 @@ Wording word_full_send_queue(device::QueuePair& qp) {
                          queue.granted)}};
   }
   const device::SendWqe* oldest = qp.sends().oldest();
-  const uint32_t finished = (oldest != nullptr ? oldest->cqe.wqe : head) - tail;
+  const uint32_t finished = (oldest != nullptr ? oldest->count : head) - tail;
   return refused_post(
       PostFault::kFull,
       fmt::format(

@@ -15,8 +15,7 @@ std::string operation_name(const device::Operation& operation) {
 }
 
 std::string request_name(const device::QueuePair& qp, const device::SendWqe& wqe) {
-  return fmt::format("This {} (wr_id {}, {})", operation_name(wqe.operation), wqe.cqe.wr_id,
-                     qp_name(qp.qp_base.qp_num));
+  return fmt::format("This {} (wr_id {}, {})", operation_name(wqe.operation), wqe.wr_id, qp_name(qp.qp_base.qp_num));
 }
 
 void add_history(Description& description, const Ledger* ledger, uint32_t qp_num, std::string_view whose) {

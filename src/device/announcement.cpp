@@ -3,16 +3,16 @@
 namespace softhca::device {
 namespace {
 
-// A slot's word: the process, the subject, and a count by which the owner tells one announcement from the next.
-constexpr unsigned kCountBits = 11;
-constexpr uint64_t kCountMask = (1 << kCountBits) - 1;
-
+constexpr unsigned kCountBits = Announcement::kCountBits;
+constexpr uint64_t kCountMask = Announcement::kCountMask;
+constexpr uint64_t word_for(ProcessId self, Subject subject) {
+  return uint64_t{self} << 32 | uint64_t{subject.tag()} << kCountBits;
+}
 constexpr ProcessId announcer(uint64_t word) { return word >> 32; }
 constexpr uint32_t subject_tag(uint64_t word) { return static_cast<uint32_t>(word) >> kCountBits; }
 
-constexpr uint32_t kSlots = std::tuple_size_v<decltype(Header::announcements)>;
 constexpr uint32_t kOwnSlots = 64;
-constexpr uint32_t kPeerSlots = kSlots - kOwnSlots;
+constexpr uint32_t kPeerSlots = kAnnouncementSlots - kOwnSlots;
 
 // Each thread keeps to one slot where it can, so that the line stays in its cache.
 uint32_t preferred_slot(ProcessId self) {
@@ -46,20 +46,10 @@ void await(AnnouncementSlot& slot, uint64_t word, const Membership& members) {
 
 }  // namespace
 
-bool Announcement::claim(AnnouncementSlot& slot, ProcessId self, Subject subject) {
-  uint64_t word = slot.word.load(std::memory_order_relaxed);
-  const uint64_t count = (word + 1) & kCountMask;
-  const uint64_t claimed = uint64_t{self} << 32 | uint64_t{subject.tag()} << kCountBits | count;
-  if (announcer(word) != 0 || !slot.word.compare_exchange_strong(word, claimed)) return false;
-  slot_ = &slot;
-  vacated_ = count;
-  return true;
-}
-
 Announcement::Announcement(Header& header, ProcessId self, Subject subject, const Membership& members) {
   const uint32_t first = preferred_slot(self);
   for (uint32_t i = 0; i < kPeerSlots; ++i) {
-    if (claim(header.announcements[kOwnSlots + (first + i) % kPeerSlots], self, subject)) return;
+    if (claim(header.announcements[kOwnSlots + (first + i) % kPeerSlots], word_for(self, subject))) return;
   }
   // Clears the slots of the dead, for the next attempt.
   for (AnnouncementSlot& slot : header.announcements) {
@@ -69,14 +59,15 @@ Announcement::Announcement(Header& header, ProcessId self, Subject subject, cons
 
 Announcement::Announcement(Header& header, ProcessId self) {
   os::Backoff backoff;
-  for (uint32_t i = preferred_slot(self); !claim(header.announcements[i % kOwnSlots], self, Subject::anything()); ++i) {
+  for (uint32_t i = preferred_slot(self);
+       !claim(header.announcements[i % kOwnSlots], word_for(self, Subject::anything())); ++i) {
     backoff.pause();
   }
 }
 
 Announcement::Announcement(AnnouncementSlot& slot, ProcessId self, const Membership& members) {
   if (const uint64_t word = slot.word; announcer(word) != 0) clear_if_gone(slot, word, members);
-  claim(slot, self, Subject::anything());
+  claim(slot, word_for(self, Subject::anything()));
 }
 
 Announcers::Announcers(Header& header) {

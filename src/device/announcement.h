@@ -21,6 +21,18 @@ class Subject {
 
 class Announcement {
  public:
+  // A slot's word: the process, the subject, and a count by which the owner tells one announcement from the next.
+  static constexpr unsigned kCountBits = 11;
+  static constexpr uint64_t kCountMask = (1 << kCountBits) - 1;
+
+  // Where an announcement was made, and what it said.
+  struct Habit {
+    AnnouncementSlot* slot = nullptr;
+    uint64_t word = 0;
+  };
+
+  // Makes an earlier one again. Fails if its slot is taken.
+  explicit Announcement(const Habit& habit) { claim(*habit.slot, habit.word); }
   // Fails, rather than wait, if every slot is held by a live process.
   Announcement(Header& header, ProcessId self, Subject subject, const Membership& members);
   // For a process in its own segment, which has slots that no other process takes. It cannot fail.
@@ -37,11 +49,19 @@ class Announcement {
   }
 
   explicit operator bool() const { return slot_ != nullptr; }
+  [[nodiscard]] Habit habit() const { return {slot_, word_}; }
 
  private:
-  bool claim(AnnouncementSlot& slot, ProcessId self, Subject subject);
+  bool claim(AnnouncementSlot& slot, uint64_t word) {
+    uint64_t seen = slot.word.load(std::memory_order_relaxed) & kCountMask;
+    vacated_ = (seen + 1) & kCountMask;
+    word_ = word;
+    if (slot.word.compare_exchange_strong(seen, word | vacated_)) slot_ = &slot;
+    return slot_ != nullptr;
+  }
 
   AnnouncementSlot* slot_ = nullptr;
+  uint64_t word_ = 0;
   uint64_t vacated_ = 0;
 };
 

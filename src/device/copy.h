@@ -11,6 +11,14 @@ namespace softhca::device {
 // How many of `length` bytes that end at `end` lie in their final aligned word.
 constexpr size_t final_word_bytes(uintptr_t end, size_t length) { return std::min((end - 1) % 8 + 1, length); }
 
+// For bytes that are usually too few to be worth a call.
+inline void copy_few(std::byte* to, const std::byte* from, size_t length) {
+  constexpr size_t kWord = sizeof(uint64_t);
+  if (length - kWord > kWord) return void(std::memcpy(to, from, length));
+  std::memcpy(to, from, kWord);
+  std::memcpy(to + length - kWord, from + length - kWord, kWord);
+}
+
 // Programs poll on a message's last byte, and memmove stores in any order.
 inline void copy_bytes(uintptr_t to, uintptr_t from, size_t length, bool ends_message) {
   const size_t tail = ends_message ? final_word_bytes(to + length, length) : 0;

@@ -36,6 +36,7 @@ adapter::Overrun overrun_rule(const adapter::Profile& profile, const CqRequest& 
 CompletionQueue::CompletionQueue(Context& owner, const CqRequest& request)
     : ibv_cq_ex{&owner.context, request.channel, request.cq_context},
       Object(owner),
+      progress_(owner.process().progress()),
       channel_(owner, request.channel),
       parent_domain_(owner, request.parent_domain),
       on_overrun_(overrun_rule(owner.profile(), request)),
@@ -44,7 +45,7 @@ CompletionQueue::CompletionQueue(Context& owner, const CqRequest& request)
       record_(owner.process().cqs()),
       thread_check_(*this),
       reader_(owner, *record_, on_overrun_ == adapter::Overrun::kOverwrite),
-      task_(owner.process().progress()) {
+      task_(progress_) {
   const adapter::CqGrant grant = granted(adapter::size_cq(owner.profile(), request.cqe));
   os::require(request.comp_vector >= 0 && request.comp_vector < context->num_comp_vectors, EINVAL);
   require_feature(!request.timestamps || owner.profile().features.timestamps, "completion timestamps");
@@ -87,29 +88,32 @@ void CompletionQueue::shut() {
   return hides;
 }
 
+int CompletionQueue::look(int count, ibv_wc* completions) {
+  const std::lock_guard alone(thread_check_);
+  const std::lock_guard lock(lock_);
+  const int found = reader_.take(count, completions);
+  if (found != 0) reader_.note_peak(found);
+  return found;
+}
+
+[[gnu::noinline]] int CompletionQueue::look_again(int count, ibv_wc* completions) { return look(count, completions); }
+
 [[gnu::flatten]] int CompletionQueue::poll(int count, ibv_wc* completions) {
-  Progress& progress = owner().process().progress();
   yield_if_idle();
-  progress.help();
+  progress_.help();
   if (observed() && hides_entries()) count = 0;
-  int found = 0;
-  for (int looks = 0; looks == 0 || (looks == 1 && found == 0 && progress.drain()); ++looks) {
-    const std::lock_guard alone(thread_check_);
-    const std::lock_guard lock(lock_);
-    for (Completion completion; found < count && reader_.take(completion);) completions[found++] = completion.wc;
-    if (found != 0) reader_.note_peak(found);
-  }
-  count_poll(progress, found != 0);
+  int found = look(count, completions);
+  if (found == 0 && progress_.drain()) found = look_again(count, completions);
+  count_poll(progress_, found != 0);
   return found;
 }
 
 bool CompletionQueue::begin_polling() {
-  Progress& progress = owner().process().progress();
   yield_if_idle();
-  progress.help();
+  progress_.help();
   std::unique_lock alone(thread_check_);
   std::unique_lock polling(polling_);
-  const bool found = !(observed() && hides_entries()) && (poll_next() || (progress.drain() && poll_next()));
+  const bool found = !(observed() && hides_entries()) && (poll_next() || (progress_.drain() && poll_next()));
   if (found) {
     OpenPolls::open();
     polling.release();
@@ -117,7 +121,7 @@ bool CompletionQueue::begin_polling() {
   } else {
     polling.unlock();
   }
-  count_poll(progress, found);
+  count_poll(progress_, found);
   return found;
 }
 
@@ -136,7 +140,7 @@ void CompletionQueue::end_polling() {
   thread_check_.unlock();
 }
 
-void CompletionQueue::await_pollers() {
+[[gnu::noinline]] void CompletionQueue::await_pollers() {
   std::unique_lock polling(polling_, std::defer_lock);
   for (os::Backoff backoff; OpenPolls::can_be_awaited() && !polling.try_lock();) backoff.pause();
   const std::lock_guard lock(lock_);
@@ -254,6 +258,12 @@ void CompletionQueue::detach(uint32_t qp_index, uint64_t depth) {
 void CompletionQueue::collect() {
   const std::lock_guard lock(lock_);
   reader_.collect();
+}
+
+void CompletionQueue::retire(WorkQueue& queue, uint32_t wqe) {
+  const std::lock_guard lock(lock_);
+  reader_.collect();
+  queue.retire(wqe);
 }
 
 void CompletionQueue::purge(uint32_t qp_index) {

@@ -43,6 +43,8 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
   void detach(uint32_t qp_index, uint64_t depth);
   // Takes what is in the ring out of it, so that the WQEs and regions behind those completions are no longer needed.
   void collect();
+  // Collects, and frees the slot of a WQE that will have no completion.
+  void retire(WorkQueue& queue, uint32_t wqe);
   // Discards a QP's unpolled completions, where the adapter does.
   void purge(uint32_t qp_index);
   // Returns once no other thread is in the middle of a poll.
@@ -71,12 +73,15 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
  private:
   void attend() override;
 
+  int look(int count, ibv_wc* completions);
+  int look_again(int count, ibv_wc* completions);
   bool hides_entries();
   void show_overrun();
   void raise_arm(Arm wanted);
   void make_up_tokens();
   void replace_ring(uint32_t capacity, const std::function<void(uint32_t)>& check_unpolled);
 
+  Progress& progress_;
   Use<Channel> channel_;
   Use<ProtectionDomain> parent_domain_;
   adapter::Overrun on_overrun_;

@@ -9,8 +9,9 @@ namespace {
 
 // In place: a copy would have to wait for each narrow store before it.
 void describe_in_place(const Cqe& cqe, uint32_t qp_num, ibv_wc& wc) {
-  wc = {};
-  wc.wr_id = cqe.wr_id;
+  wc.vendor_err = 0;
+  wc.pkey_index = 0;
+  wc.dlid_path_bits = 0;
   wc.status = static_cast<ibv_wc_status>(cqe.status);
   wc.opcode = static_cast<ibv_wc_opcode>(cqe.opcode);
   wc.byte_len = cqe.byte_len;
@@ -23,7 +24,7 @@ void describe_in_place(const Cqe& cqe, uint32_t qp_num, ibv_wc& wc) {
 }
 
 // Keeps only the fields that the standard defines for this completion.
-ibv_wc with_rubbish(const ibv_wc& wc, bool datagram) {
+[[gnu::noinline]] ibv_wc with_rubbish(const ibv_wc& wc, bool datagram) {
   auto spoilt = rubbish<ibv_wc>();
   // No operation has this number, and it is still a value that the enumeration can hold.
   spoilt.opcode = static_cast<ibv_wc_opcode>(rubbish<uint8_t>());
@@ -64,51 +65,46 @@ os::Block CqReader::make_ring(uint32_t capacity) const {
 
 void CqReader::start(os::Block ring) {
   block_ = std::move(ring);
-  ring_.emplace(host_.segment(), block_.offset());
-  capacity_ = ring_->header().capacity;
+  ring_ = RingView(host_.segment(), block_.offset());
+  capacity_ = ring_.header().capacity;
   record_.ring = block_.offset();
 }
 
 void CqReader::switch_to(os::Block& ring, const std::function<void(uint32_t)>& check_unpolled) {
   auto& next = ring.as<CqRing>();
-  ring_->header().next = ring.offset();
+  ring_.header().next = ring.offset();
   // Producers run out of WQEs while nobody polls, so they cannot beat us to the slot for ever.
   for (bool marked = false; !marked;) {
     check_unpolled(collect());
-    next.first = position_;
-    uint64_t word = 0;
-    marked = ring_->inspect(position_, word) == RingView::Slot::kVacant &&
-             ring_->fill(position_, word, RingView::kResizeMarker);
+    next.tail = next.first = position_;
+    marked = ring_.mark(position_);
   }
   start(std::exchange(ring, std::move(block_)));
 }
 
-bool CqReader::read(Completion& completion, When when) {
-  Offset offset = 0;
-  if (!ring_->read(position_, offset)) return false;
+[[gnu::noinline]] const Attachment& CqReader::find_attachment(uint32_t qp_index) {
+  const auto found = attached_.find(qp_index);
+  os::require(found != attached_.end(), EIO);
+  latest_index_ = qp_index;
+  return latest_ = found->second;
+}
+
+bool CqReader::read(Completion& completion, ibv_wc& wc, When when) {
+  const std::optional<Cell> cell = ring_.read(position_);
+  if (!cell) return false;
   ++position_;
-  const Cqe& stored = host_.segment().at<Cqe>(offset);
-  // A receive's second line, which is then fetched along with the first.
-  os::prefetch_for_write(reinterpret_cast<const std::byte*>(&stored) + kCacheLine);
-  if (latest_ == nullptr || latest_->first != stored.qp_index) {
-    const auto found = attached_.find(stored.qp_index);
-    os::require(found != attached_.end(), EIO);
-    latest_ = &*found;
-  }
-  const Attachment& qp = latest_->second;
-  ReceiveQueue* const receives = stored.is_receive() ? qp.receives : nullptr;
-  if (receives != nullptr) receives->acquire(stored.wqe);
-  const Cqe& cqe = stored;
-  describe_in_place(cqe, qp.qp_num != 0 ? qp.qp_num : cqe.src_qp, completion.wc);
+  const Cqe& cqe = *cell->cqe;
+  const Attachment& qp = cqe.qp_index == latest_index_ ? latest_ : find_attachment(cqe.qp_index);
   completion.timestamp = cqe.timestamp;
-  completion.queue = cqe.is_receive() ? qp.receives : qp.sends;
   completion.wqe = cqe.wqe;
   completion.qp_index = cqe.qp_index;
   completion.is_receive = cqe.is_receive();
+  completion.queue = completion.is_receive ? qp.receives : qp.sends;
   os::require(completion.queue != nullptr, EIO);
-  if (receives != nullptr) receives->unload(cqe, when == When::kEarly);
+  describe_in_place(cqe, qp.qp_num != 0 ? qp.qp_num : cqe.src_qp, wc);
+  wc.wr_id = completion.is_receive ? qp.receives->unload(*cell, when == When::kEarly) : cqe.wr_id;
   if (rubbish_in_undefined_) [[unlikely]]
-    completion.wc = with_rubbish(completion.wc, qp.datagrams);
+    wc = with_rubbish(wc, qp.datagrams);
   return true;
 }
 
@@ -125,7 +121,7 @@ bool CqReader::take(Completion& completion) {
   if (!backlog_.empty()) [[unlikely]] {
     completion = backlog_.front();
     backlog_.pop_front();
-  } else if (!read(completion, When::kPolled)) {
+  } else if (!read(completion, completion.wc, When::kPolled)) {
     return false;
   }
   if (observed()) {
@@ -137,11 +133,25 @@ bool CqReader::take(Completion& completion) {
   return true;
 }
 
+int CqReader::take(int count, ibv_wc* completions) {
+  if (overwrites_ || !backlog_.empty() || observed()) [[unlikely]]
+    return take_with_care(count, completions);
+  int found = 0;
+  for (Completion completion; found < count && read(completion, completions[found], When::kPolled); ++found)
+    consume(completion);
+  return found;
+}
+
+[[gnu::noinline]] int CqReader::take_with_care(int count, ibv_wc* completions) {
+  int found = 0;
+  for (Completion completion{}; found < count && take(completion);) completions[found++] = completion.wc;
+  return found;
+}
+
 void CqReader::for_each_unpolled(const std::function<void(uint32_t, bool)>& visit) const {
   for (const Completion& completion : backlog_) visit(completion.wc.qp_num, completion.is_receive);
-  Offset offset = 0;
-  for (uint64_t position = position_; ring_->read(position, offset); ++position) {
-    const Cqe& cqe = host_.segment().at<Cqe>(offset);
+  for (uint64_t position = position_; const std::optional<Cell> cell = ring_.read(position); ++position) {
+    const Cqe& cqe = *cell->cqe;
     const auto found = attached_.find(cqe.qp_index);
     visit(found != attached_.end() && found->second.qp_num != 0 ? found->second.qp_num : cqe.src_qp, cqe.is_receive());
   }
@@ -151,14 +161,12 @@ void CqReader::note_peak(uint32_t taken) {
   const uint64_t oldest = record_.polled.load(std::memory_order_relaxed) - taken;
   const uint32_t before = record_.peak;
   uint32_t peak = before;
-  for (Offset entry = 0; peak < record_.granted && (oldest + peak < position_ || ring_->read(oldest + peak, entry));) {
-    ++peak;
-  }
+  while (peak < record_.granted && (oldest + peak < position_ || ring_.read(oldest + peak))) ++peak;
   if (peak != before) record_.peak = peak;
 }
 
 [[gnu::noinline]] uint32_t CqReader::collect() {
-  for (Completion completion; read(completion, When::kEarly);) {
+  for (Completion completion; read(completion, completion.wc, When::kEarly);) {
     if (frees_on_finish_) std::exchange(completion.queue, nullptr)->retire(completion.wqe);
     backlog_.push_back(completion);
   }

@@ -32,7 +32,7 @@ struct Completion {
   bool is_receive;
 };
 
-// A CQ's driver half: it turns the ring's words into completions, in order. The caller holds the CQ's lock.
+// A CQ's driver half: it turns the ring's entries into completions, in order. The caller holds the CQ's lock.
 // Completions that had to leave the ring early wait in a backlog, and count against the CQ's size until polled.
 class CqReader {
  public:
@@ -49,10 +49,11 @@ class CqReader {
   void attach(uint32_t qp_index, const Attachment& queues) { attached_.emplace(qp_index, queues); }
   void detach(uint32_t qp_index) {
     attached_.erase(qp_index);
-    latest_ = nullptr;
+    latest_index_ = kNoQp;
   }
 
   bool take(Completion& completion);
+  int take(int count, ibv_wc* completions);
   // After `taken` completions, updates the most that the CQ has held.
   void note_peak(uint32_t taken);
   // Empties the ring into the backlog. Returns the number of unpolled completions.
@@ -61,9 +62,13 @@ class CqReader {
   void for_each_unpolled(const std::function<void(uint32_t qp_num, bool is_receive)>& visit) const;
 
  private:
+  static constexpr uint32_t kNoQp = ~0U;
   enum class When : uint8_t { kPolled, kEarly };
 
-  bool read(Completion& completion, When when);
+  // `wc` is the completion's own, or the program's.
+  bool read(Completion& completion, ibv_wc& wc, When when);
+  const Attachment& find_attachment(uint32_t qp_index);
+  int take_with_care(int count, ibv_wc* completions);
   void consume(const Completion& completion);
 
   Host& host_;
@@ -72,12 +77,13 @@ class CqReader {
   bool frees_on_finish_;
   bool rubbish_in_undefined_;
   os::Block block_;
-  std::optional<RingView> ring_;
+  RingView ring_;
   Relaxed<uint32_t> capacity_;
   uint64_t position_ = 0;
   std::deque<Completion> backlog_;
   std::unordered_map<uint32_t, Attachment> attached_;
-  const std::pair<const uint32_t, Attachment>* latest_ = nullptr;
+  uint32_t latest_index_ = kNoQp;
+  Attachment latest_{};
   os::Arena& arena_;
 };
 

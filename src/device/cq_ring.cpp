@@ -1,6 +1,7 @@
 #include "device/cq_ring.h"
 
 #include <bit>
+#include <cstring>
 
 #include "os/clock.h"
 
@@ -10,45 +11,19 @@ namespace {
 // One slot more than the capacity, so that even a full ring has room for the resize marker.
 uint32_t slot_bits_for(uint32_t capacity) { return std::bit_width(capacity); }
 
-size_t bytes_with(uint32_t slot_bits) { return sizeof(CqRing) + (sizeof(uint64_t) << slot_bits); }
-
-bool is_full(const CqRecord& cq, CqRing& ring, uint64_t position) {
-  if (position < ring.polled + ring.capacity) return false;
-  // Acquire: the poller has finished with the slot that this lets us reuse.
-  const uint64_t polled = cq.polled.load(std::memory_order_acquire);
-  ring.polled = polled;
-  return position >= polled + ring.capacity;
-}
-
-bool append(os::Segment& segment, CqRecord& cq, Offset entry) {
-  RingView ring(segment, cq.ring);
-  uint64_t position = std::max<uint64_t>(ring.header().tail, ring.header().first);
-  for (;;) {
-    uint64_t word = 0;
-
-    switch (ring.inspect(position, word)) {
-      case RingView::Slot::kVacant:
-        if (is_full(cq, ring.header(), position)) return false;
-        if (!ring.fill(position, word, entry)) break;
-        ring.header().tail = position + 1;
-        return true;
-      case RingView::Slot::kFilled: ++position; break;
-      case RingView::Slot::kMarker: ring = RingView(segment, ring.header().next); break;
-      case RingView::Slot::kReused:
-        // In this order: the poller passes a marker only after it has published the new ring.
-        position = cq.polled;
-        ring = RingView(segment, cq.ring);
-        position = std::max(position, ring.header().first);
-        break;
-    }
-  }
-}
-
 }  // namespace
 
-RingView::RingView(os::Segment& segment, Offset offset) : slot_bits_(segment.at<CqRing>(offset).slot_bits) {
-  os::require(slot_bits_ <= 32, EIO);
+size_t RingView::bytes_with(uint32_t slot_bits) {
+  return sizeof(CqRing) + claims_bytes(slot_bits) + cells_with(slot_bits) * (sizeof(CqEntry) + kMaxCarried);
+}
+
+RingView::RingView(os::Segment& segment, Offset offset)
+    : offset_(offset), slot_bits_(segment.at<CqRing>(offset).slot_bits) {
+  os::require(slot_bits_ < 32, EIO);
+  mask_ = (1U << slot_bits_) - 1;
   ring_ = &segment.at<CqRing>(offset, bytes_with(slot_bits_));
+  entries_ = reinterpret_cast<CqEntry*>(trailer<std::byte>(*ring_) + claims_bytes(slot_bits_));
+  annexes_ = reinterpret_cast<std::byte*>(entries_ + cells());
 }
 
 size_t RingView::bytes_for(uint32_t capacity) { return bytes_with(slot_bits_for(capacity)); }
@@ -59,19 +34,91 @@ void RingView::initialise(CqRing& ring, uint32_t capacity) {
 }
 
 RingView::Slot RingView::inspect(uint64_t position, uint64_t& word) const {
-  // A load would fetch the line from a spinning poller twice: to be read, and then to be written.
-  word = slot(position).fetch_add(0, std::memory_order_acquire);
+  word = entries_[index(position)].slot;
   const uint32_t laps_ago = lap(position) - static_cast<uint32_t>(word >> 32);
-  if (laps_ago == 0) return static_cast<uint32_t>(word) == kResizeMarker ? Slot::kMarker : Slot::kFilled;
+  if (laps_ago == 0) return static_cast<uint32_t>(word) == kMarker ? Slot::kMarker : Slot::kFilled;
   return laps_ago == 1 ? Slot::kVacant : Slot::kReused;
 }
 
-bool RingView::fill(uint64_t position, uint64_t word, Offset entry) const {
-  static_assert(os::Segment::chunk_end(os::Segment::kChunks - 1) / kCacheLine <= uint64_t{1} << 32);
-  return slot(position).compare_exchange_strong(word, uint64_t{lap(position)} << 32 | entry / kCacheLine);
+bool RingView::mark(uint64_t position) const {
+  uint64_t word = 0;
+  return inspect(position, word) == Slot::kVacant &&
+         entries_[index(position)].slot.compare_exchange_strong(word, filled(position) | kMarker);
 }
 
-void raise_event(Host& host, CqRecord& cq, bool solicited) {
+[[gnu::noinline]] void CqWriter::look_up_ring() { ring_ = RingView(host_.segment(), cq_.ring); }
+
+uint64_t CqWriter::look_up_polled() {
+  // Acquire and release: the poller's reads come before the writes of any producer that goes by this count.
+  const uint64_t polled = cq_.polled.load(std::memory_order_acquire);
+  ring_.header().polled.store(polled, std::memory_order_release);
+  return polled;
+}
+
+[[gnu::noinline]] bool CqWriter::add_among_others(Cell completion, bool urgent) {
+  if (cq_.failed || (cq_.overruns != 0 && !cq_.survives_overrun())) return false;
+  completion.cqe->timestamp = timestamp();
+  if (!append(completion)) {
+    ++cq_.overruns;
+    host_.call_attention(cq_.task);
+    return false;
+  }
+  if (cq_.has_channel) raise_event(host_, cq_, urgent);
+  return true;
+}
+
+bool CqWriter::append(Cell completion) {
+  for (uint64_t position = ring_.header().tail;;) {
+    uint64_t word = 0;
+    switch (ring_.inspect(position, word)) {
+      case RingView::Slot::kVacant: {
+        if (is_full(position)) return false;
+        const std::optional<uint32_t> taken = take_any(position, word);
+        if (!taken) break;
+        const Cell cell = ring_.cell(*taken);
+        *cell.cqe = *completion.cqe;
+        if (const uint32_t length = completion.cqe->carried_length; length > sizeof(Cqe::carried))
+          std::memcpy(cell.annex, completion.annex, length);
+        const uint32_t name = *taken == ring_.index(position) ? 0 : RingView::kElsewhere + *taken;
+        if (publish(position, word, ring_.filled(position) | name, *taken)) return true;
+        break;
+      }
+      case RingView::Slot::kFilled: ++position; break;
+      case RingView::Slot::kMarker: ring_ = RingView(host_.segment(), ring_.header().next); break;
+      case RingView::Slot::kReused:
+        // In this order: the poller passes a marker only after it has published the new ring.
+        position = cq_.polled;
+        look_up_ring();
+        position = std::max(position, ring_.header().first);
+        break;
+    }
+  }
+}
+
+// A cell for `position`. Nothing if its slot no longer holds `vacant`, or if no cell was free when its turn came.
+std::optional<uint32_t> CqWriter::take_any(uint64_t position, uint64_t vacant) {
+  // Whoever has the slot's own cell is most likely about to fill the slot.
+  constexpr int kPatience = 50;
+  const uint32_t home = ring_.index(position);
+  const auto is_vacant = [&] { return ring_.entries_[home].slot == vacant; };
+  look_up_polled();
+  os::Backoff backoff;
+  for (int attempt = 0; attempt < kPatience && is_vacant(); ++attempt, backoff.pause()) {
+    if (take(home)) return home;
+  }
+  // That one again, and then the spare ones: another slot's would be missed in its turn.
+  for (uint32_t tried = 0; tried <= ring_.cells() && is_vacant(); ++tried) {
+    const uint32_t cell = tried == 0 ? home : ring_.cells() - tried;
+    // A dead claimant may have added its completion. If the slot is vacant after its death, that lies before.
+    uint64_t claim = ring_.claim(cell);
+    if (claim >= kClaimed && agent_.members.is_gone(static_cast<ProcessId>(claim)) && is_vacant())
+      ring_.claim(cell).compare_exchange_strong(claim, position);
+    if (take(cell)) return cell;
+  }
+  return std::nullopt;
+}
+
+[[gnu::noinline]] void raise_event(Host& host, CqRecord& cq, bool solicited) {
   // Sequentially consistent, after the completion: either we see the CQ armed, or the poll that follows sees it.
   CqRecord::Notification seen = cq.notification;
   // An earlier event has no token yet. Its producer may have died, and a sleeper would then never wake.
@@ -87,22 +134,7 @@ void raise_event(Host& host, CqRecord& cq, bool solicited) {
   }
 }
 
-bool add_completion(Host& host, CqRecord& cq, Cqe& cqe, Offset offset, bool solicited) {
-  cqe.timestamp = cq.stamps ? os::nanoseconds_now() : 0;
-  // Once it is in the ring, the completion is the poller's.
-  const bool urgent = solicited || cqe.status != IBV_WC_SUCCESS;
-  const bool broken = cq.failed || (cq.overruns.load(std::memory_order_relaxed) != 0 && !cq.survives_overrun());
-  if (broken) return false;
-  if (!append(host.segment(), cq, offset)) {
-    ++cq.overruns;
-    host.call_attention(cq.task);
-    return false;
-  }
-  if (cq.has_channel) raise_event(host, cq, urgent);
-  return true;
-}
-
-void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq) {
+[[gnu::noinline]] void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq) {
   // Under the other rules the CQ's event, or the device's, is the only one.
   if (cq.failed) qp.was_sabotaged = true;
   if (host.fail_qp(qp) && (cq.failed || cq.on_overrun == adapter::Overrun::kCqError))

@@ -1,52 +1,168 @@
-// A CQ's adapter half. A slot is one word, which holds its lap and where the completion is. So a completion is added by
-// a single compare-and-swap, and a producer that stops or dies leaves nothing half done in the ring.
+// A CQ's adapter half. A completion is written into a cell, which its producer has claimed, and added by one
+// compare-and-swap that makes the next slot name that cell. So a producer that stops or dies holds a cell and never a
+// slot, and leaves the poller nothing to pass over. Almost always the cell is the one in the slot's own entry.
 #pragma once
 
+#include "device/fabric.h"
 #include "device/host.h"
+#include "device/records.h"
+#include "os/clock.h"
 
 namespace softhca::device {
 
+struct Cell {
+  Cqe* cqe;
+  std::byte* annex;
+
+  // Where that many carried bytes are.
+  [[nodiscard]] std::byte* carried(uint32_t length) const {
+    return length <= sizeof cqe->carried ? cqe->carried.data() : annex;
+  }
+};
+
 class RingView {
  public:
-  // No completion is at offset 0, which is the segment's header.
-  static constexpr Offset kResizeMarker = 0;
-
+  RingView() = default;
   RingView(os::Segment& segment, Offset offset);
 
   static size_t bytes_for(uint32_t capacity);
   static void initialise(CqRing& ring, uint32_t capacity);
 
   [[nodiscard]] CqRing& header() const { return *ring_; }
+  // Another ring may have been made where this one was.
+  [[nodiscard]] bool is_of(const CqRecord& cq) const { return cq.ring == offset_ && ring_->slot_bits == slot_bits_; }
 
-  // What is at `position`, which is not below the ring's first, if it has been filled and not yet reused.
-  [[nodiscard]] bool read(uint64_t position, Offset& entry) const {
+  // The completion at `position`, which is not below the ring's first, if it has been added and not yet overwritten.
+  [[nodiscard]] std::optional<Cell> read(uint64_t position) const {
+    const uint32_t home = index(position);
     // Sequentially consistent: a poll that follows the arming sees every completion that raised no event.
-    const uint64_t word = slot(position).load();
-    entry = Offset{static_cast<uint32_t>(word)} * kCacheLine;
-    return word >> 32 == lap(position);
+    const uint64_t word = entries_[home].slot;
+    if (word == filled(position)) [[likely]]
+      return cell(home);
+    if (word >> 32 != lap(position) || static_cast<uint32_t>(word) == kMarker) return std::nullopt;
+    os::require(static_cast<uint32_t>(word) - kElsewhere < cells(), EIO);
+    return cell(static_cast<uint32_t>(word) - kElsewhere);
   }
 
-  enum class Slot : uint8_t { kVacant, kFilled, kMarker, kReused };
-  Slot inspect(uint64_t position, uint64_t& word) const;
-  // False if the slot no longer holds `word`.
-  [[nodiscard]] bool fill(uint64_t position, uint64_t word, Offset entry) const;
+  // Ends the ring at `position`, unless a completion has got there first.
+  [[nodiscard]] bool mark(uint64_t position) const;
 
  private:
-  [[nodiscard]] std::atomic<uint64_t>& slot(uint64_t position) const {
-    return trailer<std::atomic<uint64_t>>(*ring_)[(position - ring_->first) & ((uint64_t{1} << slot_bits_) - 1)];
+  friend class CqWriter;
+
+  // A slot holds its lap, and below that 0 for its own entry's cell, or one of these.
+  static constexpr uint32_t kMarker = 1;
+  static constexpr uint32_t kElsewhere = 2;  // plus the cell
+  enum class Slot : uint8_t { kVacant, kFilled, kMarker, kReused };
+
+  // Even in a full ring there is a cell for every producer at work.
+  static constexpr size_t cells_with(uint32_t slot_bits) { return (size_t{1} << slot_bits) + kAnnouncementSlots; }
+  static constexpr size_t claims_bytes(uint32_t slot_bits) {
+    return os::round_up(cells_with(slot_bits) * sizeof(uint64_t), kCacheLine);
   }
+  static size_t bytes_with(uint32_t slot_bits);
+
+  [[nodiscard]] uint32_t cells() const { return cells_with(slot_bits_); }
+  [[nodiscard]] uint32_t index(uint64_t position) const { return (position - ring_->first) & mask_; }
   [[nodiscard]] uint32_t lap(uint64_t position) const { return ((position - ring_->first) >> slot_bits_) + 1; }
+  [[nodiscard]] uint64_t filled(uint64_t position) const { return uint64_t{lap(position)} << 32; }
+  [[nodiscard]] Cell cell(uint32_t index) const {
+    return {&entries_[index].cell, annexes_ + size_t{index} * kMaxCarried};
+  }
+  // Apart from the entries, so that they stay in the cache of a lone producer.
+  [[nodiscard]] std::atomic<uint64_t>& claim(uint32_t cell) const {
+    return trailer<std::atomic<uint64_t>>(*ring_)[cell];
+  }
+  Slot inspect(uint64_t position, uint64_t& word) const;
 
-  CqRing* ring_;
-  uint32_t slot_bits_;
+  CqRing* ring_ = nullptr;
+  CqEntry* entries_ = nullptr;
+  std::byte* annexes_ = nullptr;
+  Offset offset_ = ~Offset{0};
+  uint32_t slot_bits_ = 0;
+  uint32_t mask_ = 0;
 };
-
-// Adds the completion at `cqe` and raises the completion event, if it is asked for. False if the CQ overran instead.
-// The caller is announced in `host`, which keeps a resize from freeing the ring.
-bool add_completion(Host& host, CqRecord& cq, Cqe& cqe, Offset offset, bool solicited);
 
 // Raises the completion event, if the CQ is armed for it.
 void raise_event(Host& host, CqRecord& cq, bool solicited);
+
+// One producer's way into a CQ. During each call it is announced in `host`, which keeps a resize from freeing the ring.
+// describe(Cell) fills in all of the completion but its timestamp.
+class CqWriter {
+ public:
+  CqWriter(Host& host, CqRecord& cq, const Agent& agent) : host_(host), cq_(cq), agent_(agent) {}
+
+  [[nodiscard]] CqRecord& record() const { return cq_; }
+
+  // Adds the completion and raises the event, if it is asked for. False if the CQ overran instead.
+  template <class Describe>
+  bool add(bool urgent, Describe describe) {
+    if (try_add(urgent, describe)) [[likely]]
+      return true;
+    Cqe cqe{};
+    std::array<std::byte, kMaxCarried> annex{};
+    describe(Cell{&cqe, annex.data()});
+    return add_among_others({&cqe, annex.data()}, urgent);
+  }
+
+  // The same where nothing is in the way. If something is, it returns false and has had no effect.
+  template <class Describe>
+  bool try_add(bool urgent, Describe describe) {
+    if (!ring_.is_of(cq_)) [[unlikely]]
+      look_up_ring();
+    const uint64_t position = ring_.header().tail;
+    const uint32_t home = ring_.index(position);
+    const uint64_t filled = ring_.filled(position);
+    if (cq_.failed || cq_.overruns.load(std::memory_order_relaxed) != 0 || is_full(position) || !take(home))
+      return false;
+    // Nothing is loaded from the entry, which would fetch it from a spinning poller twice: to read, and then to write.
+    const uint64_t now = timestamp();
+    const Cell cell = ring_.cell(home);
+    describe(cell);
+    cell.cqe->timestamp = now;
+    if (!publish(position, filled - (uint64_t{1} << 32), filled, home)) return false;
+    if (cq_.has_channel) raise_event(host_, cq_, urgent);
+    return true;
+  }
+
+ private:
+  // A claim holds this and the claimant, or else how many completions must have been polled for the cell to be free.
+  static constexpr uint64_t kClaimed = uint64_t{1} << 63;
+
+  [[nodiscard]] uint64_t timestamp() const { return cq_.stamps ? os::nanoseconds_now() : 0; }
+  // Acquire: the poller has finished with the slots and cells that this lets us reuse.
+  [[nodiscard]] uint64_t known_polled() const { return ring_.header().polled.load(std::memory_order_acquire); }
+  uint64_t look_up_polled();
+
+  bool is_full(uint64_t position) {
+    const uint32_t capacity = ring_.header().capacity;
+    return position >= known_polled() + capacity && position >= look_up_polled() + capacity;
+  }
+
+  bool take(uint32_t cell) {
+    uint64_t claim = ring_.claim(cell).load(std::memory_order_relaxed);
+    return claim <= known_polled() && ring_.claim(cell).compare_exchange_strong(claim, kClaimed | agent_.id);
+  }
+
+  // Gives up the claim either way.
+  bool publish(uint64_t position, uint64_t vacant, uint64_t filled, uint32_t cell) {
+    const bool is_added = ring_.entries_[ring_.index(position)].slot.compare_exchange_strong(vacant, filled);
+    // Release: the next claimant writes the cell after us.
+    ring_.claim(cell).store(is_added ? position + 1 : 0, std::memory_order_release);
+    if (is_added) ring_.header().tail = position + 1;
+    return is_added;
+  }
+
+  void look_up_ring();
+  bool add_among_others(Cell completion, bool urgent);
+  bool append(Cell completion);
+  std::optional<uint32_t> take_any(uint64_t position, uint64_t vacant);
+
+  Host& host_;
+  CqRecord& cq_;
+  Agent agent_;
+  RingView ring_;
+};
 
 // What becomes of a QP whose completion was lost to an overrun.
 void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq);

@@ -51,6 +51,11 @@ class Link {
   // After Verdict::kPending or kInFlight the next call repeats the request, unless it is abandoned.
   virtual Reply transmit(const Request& request) = 0;
   virtual void abandon() = 0;
+  // Does what transmit would with a whole WRITE, READ or SEND of a connected QP, whose bytes are at one address, if a
+  // Circuit can. False if it has not, which leaves the request to transmit.
+  virtual bool relay(const RequesterAttributes& terms, const Operation& operation, uintptr_t bytes) = 0;
+  // The envelope may have changed.
+  virtual void close_circuit() = 0;
   // The process that the last request went to; 0 if it is not in sight.
   [[nodiscard]] virtual pid_t last_pid() const = 0;
 
@@ -154,6 +159,12 @@ class Membership {
 
  protected:
   ~Membership() = default;
+};
+
+// Whoever runs a responder or adds a completion: the requester's process, or the QP's owner on its behalf.
+struct Agent {
+  ProcessId id;
+  const Membership& members;
 };
 
 class Fabric {

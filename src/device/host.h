@@ -38,6 +38,14 @@ struct Place {
   uintptr_t address;
 };
 
+// Memory of a host that this process can load from and store to, from `address` on.
+struct Mapping {
+  os::Range range;
+  uintptr_t address;
+
+  static Mapping in_place(const RegionRecord& region) { return {region.range(), region.address}; }
+};
+
 // A process, this one or another, as the responder acts on it. A fabric supplies the ways to reach it.
 class Host : public Records {
  public:
@@ -51,6 +59,8 @@ class Host : public Records {
   // With `ends_message`, the final byte lands after all the others.
   virtual Moved move(Direction direction, Place place, Spans spans, bool ends_message) = 0;
 
+  // The memory around `place` that needs no more than that. Empty if there is none. It lasts for the host's epoch.
+  virtual Mapping map(Place /*place*/) { return {}; }
   // Performs an atomic operation on the word at `place`.
   virtual Moved apply(Place place, const Operation& atomic, uint64_t& original) = 0;
 

@@ -120,7 +120,12 @@ inline bool observed() {
   return __builtin_expect(static_cast<long>(observers[0].load(std::memory_order_relaxed) != nullptr), 0) != 0;
 }
 
+// Set for good once the verbs have more to do than their work: there is an observer, the program runs under
+// ThreadSanitizer, or it is a forked child that has inherited objects.
+inline std::atomic<bool> verbs_need_care{false};
+
 inline void install(Observer& observer) {
+  verbs_need_care = true;
   for (std::atomic<Observer*>& place : observers) {
     if (Observer* none = nullptr; place.compare_exchange_strong(none, &observer)) return;
   }

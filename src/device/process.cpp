@@ -2,6 +2,7 @@
 
 #include "device/context.h"
 #include "os/memlock.h"
+#include "os/tools.h"
 
 namespace softhca::device {
 namespace {
@@ -26,6 +27,7 @@ Process::Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock
                   if (after_sleep_ != nullptr) after_sleep_->attend();
                 }),
       id_(host_.id()) {
+  if (os::under_tsan()) verbs_need_care = true;
   fabric_->start(*this);
   task_.start(*this);
   live_ = this;
@@ -96,6 +98,7 @@ void Process::close(Context& context) {
 }
 
 void Process::await_announcers(Subject subject) const {
+  begin_epoch();
   device::await_announcers(host_.header(), subject, fabric_->members());
 }
 
@@ -111,6 +114,7 @@ void Process::lock_pages(uint64_t pages) {
 
 void Process::abandon_in_child() {
   abandoned_ = true;
+  verbs_need_care = true;
   live_ = nullptr;
   fabric_->after_fork_in_child();
 }

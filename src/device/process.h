@@ -59,7 +59,12 @@ class Process final : private Task {
   // Tells the observers of the requests that this process has turned down.
   void report_refusals() const;
 
+  [[nodiscard]] ProcessId id() const { return id_; }
+  [[nodiscard]] Agent agent() const { return {id_, fabric_->members()}; }
   [[nodiscard]] Announcement announce() const { return {host_.header(), id_}; }
+  // After a record has changed. Sequentially consistent, as part of a revocation: see announcement.h.
+  void begin_epoch() const { ++host_.header().epoch; }
+  // Begins an epoch too.
   void await_announcers(Subject subject) const;
 
   uint32_t next_domain_number() { return ++domains_; }

@@ -62,6 +62,7 @@ class Progress {
     ~Enrolment();
 
     [[nodiscard]] TaskId id() const { return id_; }
+    [[nodiscard]] Progress& progress() const { return progress_; }
     void start(Task& task) { assign(&task); }
     void stop() { assign(nullptr); }
     void attend_at(os::Instant when) const { progress_.schedule(id_, when); }

@@ -32,19 +32,21 @@ QueuePair::QueuePair(Context& owner, const QpRequest& request)
       requested_(request.size.cap),
       grant_(size(owner.profile(), request)),
       signal_all_(request.signal_all),
+      clears_bad_wr_(owner.profile().post.clears_bad_wr),
+      error_state_refusal_(owner.profile().post.in_error_state),
       charge_(owner, Resource::kQp),
       task_(owner.process().progress()),
       record_(owner.process().qps()),
       thread_check_(*this),
       sends_(*this, describe(request), {request.size.cap.max_send_wr, grant_.enforced, signal_all_}, *send_cq_),
       requester_(*this, *record_, sends_, *send_cq_, task_),
-      builder_(request.size.send_ops ? std::make_unique<WrBuilder>(*this, sends_) : nullptr),
       binding_(*this) {
+  if (request.size.send_ops) builder_.emplace(*this, sends_);
   charge_.add_ring(grant_.ring_bytes);
   charge_.allocate(Pool::kReceiveRings, grant_.recv_pool_bytes);
   if (!srq_) {
     const ReceiveQueueShape shape{request.size.cap.max_recv_wr, grant_.enforced.max_recv_wr,
-                                  grant_.enforced.max_recv_sge, domain_->handle};
+                                  grant_.enforced.max_recv_sge, domain_->handle, request.size.type != IBV_QPT_UD};
     own_receives_.emplace(*this, shape, recv_cq_.get());
   }
   record_->receives = receives().record_offset();
@@ -114,15 +116,20 @@ const Doorbells::Assignment& QueuePair::doorbell() const {
 }
 
 int QueuePair::refusal_in_error_state() const {
-  const int error = owner().profile().post.in_error_state;
-  return error != 0 && record_->state == IBV_QPS_ERR ? error : 0;
+  return error_state_refusal_ != 0 && record_->state == IBV_QPS_ERR ? error_state_refusal_ : 0;
 }
 
-int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** bad) {
+[[gnu::flatten]] int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** bad) {
+  task_.progress().help();
+  const Posting posting(thread_check_, send_lock_);
+  if (request == nullptr || request->next != nullptr || !requester_.bypass(*request)) return post_list(request, bad);
+  if (clears_bad_wr_) *bad = nullptr;
+  return 0;
+}
+
+[[gnu::noinline]] int QueuePair::post_list(ibv_send_wr* request, ibv_send_wr** bad) {
   const adapter::PostRules& rules = owner().profile().post;
   const ibv_send_wr* const first = request;
-  owner().process().progress().help();
-  const Posting posting(thread_check_, send_lock_);
   int error = refusal_in_error_state();
   if (error != 0) notify(&Observer::on_bad_post, *this, BadPost{.error = error});
   while (error == 0 && request != nullptr) {
@@ -132,22 +139,20 @@ int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** bad) {
   if (error != 0) [[unlikely]] {
     const bool early = request == first && (refusal_in_error_state() != 0 || sends_.is_full());
     if (!early || !rules.early_refusal_skips_bad_wr) *bad = request;
-  } else if (rules.clears_bad_wr) {
+  } else if (clears_bad_wr_) {
     *bad = nullptr;
   }
   ring_doorbell();
   return error;
 }
 
-void QueuePair::begin_batch() {
-  owner().process().progress().help();
-  thread_check_.lock();
-  send_lock_.lock();
-  builder_->reset();
+[[gnu::flatten]] int QueuePair::end_batch(bool post) {
+  const Posting posting(thread_check_, send_lock_, std::adopt_lock);
+  const ibv_send_wr* last = post ? builder_->last() : nullptr;
+  return last != nullptr && requester_.bypass(*last) ? 0 : post_batch(post);
 }
 
-int QueuePair::end_batch(bool post) {
-  const Posting posting(thread_check_, send_lock_, std::adopt_lock);
+[[gnu::noinline]] int QueuePair::post_batch(bool post) {
   const int error = post ? builder_->finish() : 0;
   // A batch is posted whole or not at all.
   if (!post || error != 0) sends_.unstage();
@@ -168,7 +173,7 @@ void QueuePair::run_requester() {
   }
 }
 
-int QueuePair::post_receive(ibv_recv_wr* request, ibv_recv_wr** bad) {
+[[gnu::flatten]] int QueuePair::post_receive(ibv_recv_wr* request, ibv_recv_wr** bad) {
   if (!own_receives_ || qp_base.recv_cq == nullptr) {
     notify(&Observer::on_bad_post, *this, BadPost{adapter::fault_bit(adapter::PostFault::kOpcode), EINVAL});
     *bad = request;

@@ -34,13 +34,18 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   [[nodiscard]] SendQueue& sends() { return sends_; }
   [[nodiscard]] Requester& requester() { return requester_; }
   [[nodiscard]] const ibv_qp_attr& attributes() const { return attributes_; }
-  [[nodiscard]] bool is_extended() const { return builder_ != nullptr; }
+  [[nodiscard]] bool is_extended() const { return builder_.has_value(); }
 
   int post_send(ibv_send_wr* request, ibv_send_wr** bad);
   int post_receive(ibv_recv_wr* request, ibv_recv_wr** bad);
 
   // ibv_wr_start takes the send lock, and ibv_wr_complete or ibv_wr_abort gives it up.
-  void begin_batch();
+  void begin_batch() {
+    task_.progress().help();
+    thread_check_.lock();
+    send_lock_.lock();
+    builder_->reset();
+  }
   [[nodiscard]] WrBuilder& batch() { return *builder_; }
   int end_batch(bool post);
 
@@ -80,6 +85,8 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   [[nodiscard]] std::unique_lock<ReceiveQueue> receive_lock();
   [[nodiscard]] const Doorbells::Assignment& doorbell() const;
   [[nodiscard]] int refusal_in_error_state() const;
+  int post_list(ibv_send_wr* request, ibv_send_wr** bad);
+  int post_batch(bool post);
   void ring_doorbell();
   void run_requester();
 
@@ -100,6 +107,8 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   ibv_qp_cap requested_;
   adapter::QpGrant grant_;
   bool signal_all_;
+  bool clears_bad_wr_;
+  int error_state_refusal_;
   Charge charge_;
   std::optional<Doorbells::Assignment> own_doorbell_;
   Progress::Enrolment task_;
@@ -109,7 +118,7 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   QueueLock send_lock_;  // orders posts, deferred sends and changes of state
   SendQueue sends_;
   Requester requester_;
-  std::unique_ptr<WrBuilder> builder_;
+  std::optional<WrBuilder> builder_;
   ibv_qp_attr attributes_{};
   bool draining_ = false;
   std::optional<TaskId> manager_;

@@ -59,7 +59,10 @@ void QueuePair::transition(const ibv_qp_attr& wanted, int mask) {
 
   if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) {
     owner().process().await_announcers(Subject::qp(record_.index()));
+  } else {
+    owner().process().begin_epoch();
   }
+  requester_.link().close_circuit();
   if (next.qp_state == IBV_QPS_RESET) clear();
   if ((mask & IBV_QP_DEST_QPN) != 0) requester_.connect();
   if (from == IBV_QPS_RTS && next.qp_state == IBV_QPS_SQD) draining_ = true;
@@ -177,7 +180,7 @@ void QueuePair::flush_receives() {
   if (srq_) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
-void QueuePair::raise(ibv_event_type event) {
+[[gnu::noinline]] void QueuePair::raise(ibv_event_type event) {
   owner().events().raise(this, {.element = {.qp = &qp_base}, .event_type = event});
 }
 

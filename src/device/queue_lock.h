@@ -24,15 +24,19 @@ class QueueLock {
  public:
   bool try_lock() { return lock_.try_lock(); }
   void lock() {
-    if (try_lock()) return;
+    if (!try_lock()) [[unlikely]]
+      wait();
+  }
+  void unlock() { lock_.unlock(); }
+
+ private:
+  [[gnu::noinline]] void wait() {
     const int polls = OpenPolls::in_this_thread;
     OpenPolls::blocked += polls;
     lock_.lock();
     OpenPolls::blocked -= polls;
   }
-  void unlock() { lock_.unlock(); }
 
- private:
   os::SpinLock lock_;
 };
 

@@ -11,6 +11,9 @@ namespace softhca::device {
 using adapter::fault_bit;
 using adapter::PostFault;
 
+// Slots that a plain ring leaves empty, so that the owner's next WQEs share no line with the responder's.
+constexpr uint32_t kSlack = 8;
+
 ReceiveQueue::ReceiveQueue(Object& holder, const ReceiveQueueShape& shape, CompletionQueue* cq)
     : holder_(holder),
       context_(holder.owner()),
@@ -20,21 +23,16 @@ ReceiveQueue::ReceiveQueue(Object& holder, const ReceiveQueueShape& shape, Compl
       record_(context_.process().receive_queues()),
       ring_(context_.process().host(), *record_),
       thread_check_(holder),
-      free_slots_(std::bit_ceil(shape.depth)) {
+      sinks_(ring_.host(), shape.pd) {
   os::require(shape.max_sge <= kMaxSges, EINVAL);
-  std::iota(free_slots_.begin(), free_slots_.end(), 0);
-  // Out of order, or the poller's core would prefetch the next WQE away from the responder that is about to fill it.
-  constexpr std::array<uint32_t, 16> kShuffle{0, 8, 3, 13, 6, 1, 11, 4, 15, 9, 2, 12, 7, 14, 5, 10};
-  for (uint32_t i = 0; i < shape.depth / 16 * 16; ++i) free_slots_[i] = i / 16 * 16 + kShuffle[i % 16];
-  const size_t stride = os::round_up(sizeof(ReceiveWqe) + shape.max_sge * sizeof(ibv_sge), kCacheLine);
-  wqes_ = os::Block(context_.process().arena(), std::max(shape.depth, 1U) * stride);
-  // Twice as long as need be, so that in a full queue the newest word does not share a line with the oldest.
-  order_ = os::Block(context_.process().arena(), 2 * free_slots_.size() * sizeof(uint64_t));
+  const size_t bytes = ReceiveRing::bytes_for(shape.max_sge);
+  record_->slots = shape.has_one_sender ? shape.depth + kSlack : shape.depth;
+  record_->stride = shape.has_one_sender ? bytes : os::round_up(bytes + sizeof(uint64_t), kCacheLine);
+  wqes_ = os::Block(context_.process().arena(), size_t{std::max(record_->slots, 1U)} * record_->stride);
+  first_wqe_ = &wqes_.as<std::byte>();
+  if (!shape.has_one_sender) make_pool();
   record_->wqes = wqes_.offset();
-  record_->order = order_.offset();
-  record_->order_mask = 2 * free_slots_.size() - 1;
   record_->depth = shape.depth;
-  record_->stride = stride;
   record_->max_sge = shape.max_sge;
   record_->pd = shape.pd;
   record_->index = record_.index();
@@ -42,6 +40,18 @@ ReceiveQueue::ReceiveQueue(Object& holder, const ReceiveQueueShape& shape, Compl
   record_->is_srq = cq == nullptr;
   record_->counters.requested = shape.requested;
   record_->counters.granted = shape.depth;
+}
+
+void ReceiveQueue::make_pool() {
+  free_slots_.resize(std::bit_ceil(record_->slots));
+  std::iota(free_slots_.begin(), free_slots_.end(), 0);
+  // Out of order, or the poller's core would prefetch the next WQE away from the responder that is about to claim it.
+  constexpr std::array<uint32_t, 16> kShuffle{0, 8, 3, 13, 6, 1, 11, 4, 15, 9, 2, 12, 7, 14, 5, 10};
+  for (uint32_t i = 0; i < record_->slots / 16 * 16; ++i) free_slots_[i] = i / 16 * 16 + kShuffle[i % 16];
+  // Twice as long as need be, so that in a full queue the newest word does not share a line with the oldest.
+  order_ = os::Block(context_.process().arena(), 2 * free_slots_.size() * sizeof(uint64_t));
+  record_->order_mask = 2 * free_slots_.size() - 1;
+  record_->order = order_.offset();
 }
 
 int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad, uint32_t faults) {
@@ -64,7 +74,7 @@ int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad, uint32_t faults)
   return 0;
 }
 
-void ReceiveQueue::await_pollers() {
+[[gnu::noinline]] void ReceiveQueue::await_pollers() {
   if (context_.profile().post.slot_release == adapter::SlotRelease::kOnFinish) {
     cq_ != nullptr ? cq_->collect() : context_.collect_completions();
   } else if (cq_ != nullptr) {
@@ -73,82 +83,125 @@ void ReceiveQueue::await_pollers() {
 }
 
 void ReceiveQueue::store(const ibv_recv_wr& request) {
-  const uint32_t slot = free_slots_[record_->counters.head.load(std::memory_order_relaxed) & (free_slots_.size() - 1)];
-  ReceiveWqe& wqe = ring_.wqe(slot);
-  wqe.cqe.wr_id = request.wr_id;
-  wqe.sge_count = request.num_sge;
-  for (int i = 0; i < request.num_sge; ++i) trailer<ibv_sge>(wqe)[i] = request.sg_list[i];
-  wqe.forced_status = IBV_WC_SUCCESS;
+  const uint64_t position = record_->posted.load(std::memory_order_relaxed);
+  const bool is_pool = ring_.is_pool();
+  const uint32_t slot = is_pool ? free_slots_[position & (free_slots_.size() - 1)] : next_slot_;
+  ReceiveWqe& stored = wqe(slot);
+  stored.wr_id = request.wr_id;
+  stored.sge_count = request.num_sge;
+  stored.forced_status = IBV_WC_SUCCESS;
+  stored.is_lost = false;
+  copy_sges(trailer<ibv_sge>(stored), request.sg_list, request.num_sge);
   advance_head(record_->counters, 1);
-  notify(&Observer::on_post_receive, *this, wqe, slot);
-  ring_.publish(slot);
+  notify(&Observer::on_post_receive, *this, stored, slot);
+  if (is_pool) return ring_.publish(slot);
+  // Release: a responder that counts the WQE sees its SGEs.
+  record_->posted.store(position + 1, std::memory_order_release);
+  next_slot_ = slot_after(slot);
+  // The responder has read that line, and the post that waited for it would hold up the send that follows.
+  os::prefetch_for_write(&wqe(slot_after(slot, kSlack / 2)));
 }
 
-void ReceiveQueue::unload(const Cqe& cqe, bool early) {
-  ReceiveWqe& wqe = ring_.wqe(cqe.wqe);
-  if (const uint32_t carried = cqe.carried_length; carried != 0) {
-    os::require(carried <= kMaxCarried, EIO);
-    os::Segment& segment = context_.process().host().segment();
-    const std::byte* from = wqe.carried.data();
-    ring_.scatter(wqe, KeyUse::kCarried, cqe.carried_offset, carried, [&](Place place, uint32_t length) {
-      // A program that is tearing down may have unmapped the buffer already.
-      if (early) {
-        os::read_at(segment.fd(), segment.find(from).value(), place.address, length);
-      } else {
-        std::memcpy(os::pointer_to(place.address), from, length);
-      }
-      from += length;
-      return Cause::kNone;
-    });
+uint64_t ReceiveQueue::unload(Cell cell, bool early) {
+  const Cqe& cqe = *cell.cqe;
+  const uint32_t slot = cqe.wqe;
+  const bool is_pool = ring_.is_pool();
+  os::require(slot < record_->slots, EIO);
+  // Orders what follows after the post. So does the completion, but by way of a process that TSan cannot see.
+  std::ignore = (is_pool ? ring_.state(slot) : record_->posted).load(std::memory_order_acquire);
+  ReceiveWqe& used = wqe(slot);
+  if (const uint32_t length = cqe.carried_length; length != 0) {
+    os::require(length <= kMaxCarried, EIO);
+    const ibv_sge& first = *trailer<ibv_sge>(used);
+    const bool is_whole = !is_pool && !early && used.sge_count != 0 && length <= first.length;
+    const uintptr_t sink = is_whole ? sinks_.find(IBV_ACCESS_LOCAL_WRITE, {first.addr, length, first.lkey}) : 0;
+    sink != 0 ? copy_few(os::pointer_to(sink), cell.carried(length), length) : place_carried(used, cell, early);
   }
-  if (under_valgrind_ && cqe.opcode == IBV_WC_RECV) [[unlikely]] {
-    ring_.scatter(wqe, KeyUse::kCarried, 0, cqe.byte_len, [](Place place, uint32_t length) {
-      os::mark_defined(os::pointer_to(place.address), length);
-      return Cause::kNone;
-    });
+  if (under_valgrind_ && cqe.opcode == IBV_WC_RECV) [[unlikely]]
+    mark_defined(used, cqe.byte_len);
+  const uint64_t wr_id = used.wr_id;
+  if (is_pool) {
+    // Tells it from a WQE that was claimed and abandoned.
+    ring_.state(slot).store(ReceiveState::kIdle, std::memory_order_relaxed);
+  } else {
+    oldest_slot_ = slot_after(slot);
   }
-  // Tells it from a WQE that was claimed and abandoned.
-  wqe.state.store(ReceiveState::kIdle, std::memory_order_relaxed);
+  return wr_id;
+}
+
+[[gnu::noinline]] void ReceiveQueue::place_carried(ReceiveWqe& wqe, Cell cell, bool early) {
+  os::Segment& segment = ring_.host().segment();
+  const uint32_t carried = std::min<uint32_t>(cell.cqe->carried_length, kMaxCarried);
+  const std::byte* from = cell.carried(carried);
+  ring_.scatter(wqe, KeyUse::kCarried, cell.cqe->carried_offset, carried, [&](Place place, uint32_t length) {
+    // A program that is tearing down may have unmapped the buffer already.
+    if (early) {
+      os::read_at(segment.fd(), segment.find(from).value(), place.address, length);
+    } else {
+      std::memcpy(os::pointer_to(place.address), from, length);
+    }
+    from += length;
+    return Cause::kNone;
+  });
+}
+
+[[gnu::noinline]] void ReceiveQueue::mark_defined(ReceiveWqe& wqe, uint32_t length) const {
+  ring_.scatter(wqe, KeyUse::kCarried, 0, length, [](Place place, uint32_t part) {
+    os::mark_defined(os::pointer_to(place.address), part);
+    return Cause::kNone;
+  });
 }
 
 void ReceiveQueue::retire(uint32_t wqe) {
-  const std::lock_guard lock(retiring_);
+  std::unique_lock lock(retiring_, std::defer_lock);
+  if (ring_.is_pool()) lock.lock();
   const uint32_t tail = record_->counters.tail.load(std::memory_order_relaxed);
-  free_slots_[(tail + record_->depth) & (free_slots_.size() - 1)] = wqe;
+  if (lock) free_slots_[(tail + record_->depth) & (free_slots_.size() - 1)] = wqe;
   record_->counters.tail.store(tail + 1, std::memory_order_release);
 }
 
-void ReceiveQueue::end(uint32_t slot, QpRecord& qp, Ending ending) {
-  ReceiveWqe& wqe = ring_.wqe(slot);
-  if (ending == Ending::kFlush && (wqe.state & ReceiveState::kLost) == 0) {
+void ReceiveQueue::end(uint32_t slot, QpRecord& qp, CompletionQueue& cq, Ending ending) {
+  if (ending == Ending::kFlush && !wqe(slot).is_lost) {
     const Announcement announced = context_.process().announce();
-    if (ring_.complete_in_error(slot, qp, IBV_WC_WR_FLUSH_ERR)) return;
+    if (ring_.complete_in_error(slot, qp, context_.process().agent(), IBV_WC_WR_FLUSH_ERR)) return;
   }
-  wqe.state = ReceiveState::kIdle;
-  retire(slot);
+  if (ring_.is_pool()) {
+    ring_.state(slot) = ReceiveState::kIdle;
+    return retire(slot);
+  }
+  // A ring's slots are freed in order. Once the CQ has given up the earlier WQEs, this one stands for the oldest.
+  cq.retire(*this, slot);
+  oldest_slot_ = slot_after(slot);
 }
 
 template <class IsAbandoned>
 void ReceiveQueue::end_claimed(QpRecord& qp, CompletionQueue& cq, Ending ending, IsAbandoned is_abandoned) {
   std::vector<std::pair<uint32_t, uint64_t>> suspects;
-  for (uint32_t slot = 0; slot < record_->depth; ++slot) {
-    const uint64_t state = ring_.wqe(slot).state;
+  for (uint32_t slot = 0; slot < record_->slots; ++slot) {
+    const uint64_t state = ring_.state(slot);
     if (ReceiveState::is_claimed_for(state, qp.index) && is_abandoned(state)) suspects.emplace_back(slot, state);
   }
   // A claimant may have died just after adding the completion. Collecting it makes that WQE idle.
   cq.collect();
   for (const auto& [slot, state] : suspects) {
-    if (ring_.wqe(slot).state == state) end(slot, qp, ending);
+    if (ring_.state(slot) == state) end(slot, qp, cq, ending);
   }
 }
 
-void ReceiveQueue::drain(QpRecord& qp, CompletionQueue& cq, Ending ending) {
+[[gnu::noinline]] void ReceiveQueue::drain(QpRecord& qp, CompletionQueue& cq, Ending ending) {
+  if (!ring_.is_pool()) {
+    // Only completions say where the responder got to, since it may have died after adding one.
+    cq.collect();
+    for (uint32_t slot = oldest_slot_; slot != next_slot_; slot = slot_after(slot)) end(slot, qp, cq, ending);
+    record_->next = record_->posted.load();
+    return;
+  }
   if (qp.open_receives != 0) end_claimed(qp, cq, ending, [](uint64_t /*state*/) { return true; });
-  qp.open_receives = 0;
   qp.parked_receive = 0;
-  if (record_->is_srq) return;
-  const uint64_t claim = ReceiveState::claimed(qp.index, context_.process().host().id());
-  while (const std::optional<uint32_t> slot = ring_.claim(claim)) end(*slot, qp, ending);
+  if (!record_->is_srq) {
+    while (const std::optional<uint32_t> slot = ring_.take(qp, qp, context_.process().id())) end(*slot, qp, cq, ending);
+  }
+  qp.open_receives = 0;
 }
 
 void ReceiveQueue::flush_orphans(QpRecord& qp, CompletionQueue& cq) {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "device/context.h"
+#include "device/key_memo.h"
 #include "device/receive_ring.h"
 #include "device/work_queue.h"
 
@@ -13,6 +14,7 @@ struct ReceiveQueueShape {
   uint32_t depth;
   uint32_t max_sge;
   uint32_t pd;
+  bool has_one_sender;
 };
 
 // The driver half of a QP's receive queue or of an SRQ.
@@ -39,12 +41,11 @@ class ReceiveQueue final : public WorkQueue {
   // Under the lock. `faults` are those of the QP, as bits of adapter::PostFault.
   int post(ibv_recv_wr* request, ibv_recv_wr** bad, uint32_t faults);
 
-  // Orders what follows after the post of that WQE. So does its completion, but by way of a process that
-  // ThreadSanitizer cannot see.
-  void acquire(uint32_t slot) const { std::ignore = ring_.wqe(slot).state.load(std::memory_order_acquire); }
   [[nodiscard]] const ReceiveRing& ring() const { return ring_; }
-  // Takes all that is needed from a WQE whose completion is leaving the ring. `early`: it is not being polled.
-  void unload(const Cqe& cqe, bool early);
+
+  // Takes all that is needed from a WQE whose completion is leaving the ring, and returns its wr_id. `early`: it is not
+  // being polled.
+  uint64_t unload(Cell cell, bool early);
   void retire(uint32_t wqe) override;
 
   enum class Ending : uint8_t { kFlush, kDiscard };
@@ -57,7 +58,16 @@ class ReceiveQueue final : public WorkQueue {
  private:
   void await_pollers();
   void store(const ibv_recv_wr& request);
-  void end(uint32_t slot, QpRecord& qp, Ending ending);
+  [[nodiscard]] ReceiveWqe& wqe(uint32_t slot) const {
+    return *reinterpret_cast<ReceiveWqe*>(first_wqe_ + size_t{slot} * record_->stride);
+  }
+  [[nodiscard]] uint32_t slot_after(uint32_t slot, uint32_t steps = 1) const {
+    return slot + steps < record_->slots ? slot + steps : slot + steps - record_->slots;
+  }
+  void make_pool();
+  void place_carried(ReceiveWqe& wqe, Cell cell, bool early);
+  void mark_defined(ReceiveWqe& wqe, uint32_t length) const;
+  void end(uint32_t slot, QpRecord& qp, CompletionQueue& cq, Ending ending);
   template <class IsAbandoned>
   void end_claimed(QpRecord& qp, CompletionQueue& cq, Ending ending, IsAbandoned is_abandoned);
 
@@ -68,10 +78,18 @@ class ReceiveQueue final : public WorkQueue {
   bool under_valgrind_;
   RecordTable<ReceiveQueueDirectory>::Entry record_;
   os::Block wqes_;
-  os::Block order_;
+  std::byte* first_wqe_ = nullptr;
   ReceiveRing ring_;
   ThreadCheck thread_check_;
   QueueLock lock_;
+
+  // Of a plain ring.
+  uint32_t next_slot_ = 0;
+  Relaxed<uint32_t> oldest_slot_;  // whose WQE is still needed
+  OwnKeys sinks_;                  // under the CQ's lock
+
+  // Of a pool.
+  os::Block order_;
   os::SpinLock retiring_;             // an SRQ's completions are polled from several CQs at once
   std::vector<uint32_t> free_slots_;  // a ring, indexed by the head to take a slot and by tail + depth to return one
 };

@@ -16,9 +16,51 @@ constexpr int32_t lead(uint64_t word, uint64_t position) { return static_cast<in
 void ReceiveRing::publish(uint32_t slot) {
   const uint64_t position = record_.posted.load(std::memory_order_relaxed);
   // Release, all three: a responder that finds the WQE by any of them sees its SGEs.
-  wqe(slot).state.store(ReceiveState::posted(position), std::memory_order_release);
+  state(slot).store(ReceiveState::posted(position), std::memory_order_release);
   order(position).store(order_word(position, slot), std::memory_order_release);
   record_.posted.store(position + 1, std::memory_order_release);
+}
+
+bool ReceiveRing::is_untouched(uint32_t slot) const {
+  if (is_pool()) {
+    const uint64_t word = state(slot);
+    return word != ReceiveState::kIdle && word < ReceiveState::kClaimed;
+  }
+  const uint64_t first = std::max<uint64_t>(record_.next, record_.begun);
+  return first + slot_at(slot + record_.slots - slot_at(first)) < record_.posted;
+}
+
+std::optional<uint32_t> ReceiveRing::take(QpRecord& qp, QpRecord& queues, ProcessId by) {
+  if (!is_pool()) {
+    const uint64_t position = record_.next;
+    // Acquire: the owner has filled the WQE in.
+    return position < record_.posted.load(std::memory_order_acquire) ? std::optional(slot_at(position)) : std::nullopt;
+  }
+  const uint64_t claimed = ReceiveState::claimed(queues.index, by);
+  if (qp.parked_receive.load(std::memory_order_relaxed) != 0) {
+    if (const uint32_t parked = qp.parked_receive.exchange(0); parked != 0) {
+      os::require(parked <= record_.slots, EIO);
+      // An exchange, to acquire what the owner posted: another process made the claim that did so before.
+      state(parked - 1).exchange(claimed);
+      return parked - 1;
+    }
+  }
+  // Counted first, so that the owner looks for the WQE if we die with it.
+  ++queues.open_receives;
+  const std::optional<uint32_t> slot = claim(claimed);
+  if (!slot) --queues.open_receives;
+  return slot;
+}
+
+[[gnu::noinline]] bool ReceiveRing::park(uint32_t slot, QpRecord& qp, const QpRecord& queues) {
+  if (!is_pool()) {
+    record_.begun = record_.next + 1;
+    return true;
+  }
+  state(slot) = ReceiveState::claimed(queues.index, host_.id());
+  uint32_t none = 0;
+  // Only a sender whose turn was taken from it can find another parked.
+  return qp.parked_receive.compare_exchange_strong(none, slot + 1);
 }
 
 std::optional<uint32_t> ReceiveRing::claim(uint64_t claim) {
@@ -26,8 +68,9 @@ std::optional<uint32_t> ReceiveRing::claim(uint64_t claim) {
     const uint64_t word = order(position).load(std::memory_order_acquire);
     if (lead(word, position) == 0) {
       const auto slot = static_cast<uint32_t>(word);
+      os::require(slot < record_.slots, EIO);
       uint64_t posted = ReceiveState::posted(position++);
-      if (!wqe(slot).state.compare_exchange_strong(posted, claim)) continue;
+      if (!state(slot).compare_exchange_strong(posted, claim)) continue;
       record_.next = position;
       check_limit(position);
       prefetch(position);
@@ -54,28 +97,15 @@ void ReceiveRing::check_limit(uint64_t position) {
 void ReceiveRing::prefetch(uint64_t position) const {
   const uint64_t word = order(position).load(std::memory_order_relaxed);
   if (lead(word, position) != 0) return;
-  ReceiveWqe& next = wqe(static_cast<uint32_t>(word));
-  os::prefetch_for_write(&next.cqe);
-  os::prefetch_for_write(&next.state);
-  __builtin_prefetch(trailer<ibv_sge>(next));
+  os::prefetch_for_write(&wqe(static_cast<uint32_t>(word)));
   __builtin_prefetch(&order(position + kCacheLine / sizeof(uint64_t)));
 }
 
-bool ReceiveRing::complete(uint32_t slot, const QpRecord& qp, bool solicited) {
-  ReceiveWqe& claimed = wqe(slot);
-  claimed.cqe.qp_index = qp.index;
-  claimed.cqe.wqe = slot;
-  if (add_completion(host_, host_.segment().at<CqRecord>(qp.recv_cq), claimed.cqe, offset_of(slot), solicited)) {
-    return true;
-  }
-  claimed.state |= ReceiveState::kLost;
-  return false;
-}
-
-bool ReceiveRing::complete_in_error(uint32_t slot, const QpRecord& qp, ibv_wc_status status, uint32_t xrc_target) {
-  Cqe& cqe = wqe(slot).cqe;
-  cqe = {.wr_id = cqe.wr_id, .src_qp = xrc_target, .status = static_cast<uint8_t>(status), .opcode = IBV_WC_RECV};
-  return complete(slot, qp, false);
+[[gnu::noinline]] bool ReceiveRing::complete_in_error(uint32_t slot, QpRecord& queues, const Agent& agent,
+                                                      ibv_wc_status status, uint32_t xrc_target) {
+  return complete(slot, queues, agent, true, [&](Cell cell) {
+    *cell.cqe = {.src_qp = xrc_target, .status = static_cast<uint8_t>(status), .opcode = IBV_WC_RECV};
+  });
 }
 
 uint64_t ReceiveRing::capacity(ReceiveWqe& wqe) const {

@@ -14,7 +14,7 @@
 
 namespace softhca::device {
 
-constexpr uint32_t kLayoutVersion = 3;
+constexpr uint32_t kLayoutVersion = 4;
 
 using os::kCacheLine;
 using os::Offset;
@@ -72,12 +72,18 @@ struct alignas(kCacheLine) RegionRecord {
   bool is_window;
   uint32_t qp_num;  // the only QP that a window of type 2 serves; otherwise 0
 
+  [[nodiscard]] os::Range range() const { return {address, address + length}; }
   [[nodiscard]] bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
 };
 
-// A completion. It lives in its WQE, so a CQ holds only a word that points here.
+// A SEND of at most so many bytes travels beside its completion.
+constexpr uint32_t kMaxCarried = 64;
+
 struct Cqe {
-  uint64_t wr_id;
+  union {
+    uint64_t wr_id;                     // of a send. A receive's stays in its WQE
+    std::array<std::byte, 16> carried;  // if they fit
+  };
   uint64_t timestamp;
   uint32_t qp_index;
   uint32_t wqe;  // send: the count of requests posted before it; receive: its slot
@@ -95,7 +101,14 @@ struct Cqe {
   [[nodiscard]] bool is_receive() const { return (opcode & IBV_WC_RECV) != 0; }
 };
 
-// Followed by its slots.
+// One line, so that the poller's wait and its reading of the completion are a single cache miss. See cq_ring.h.
+struct alignas(kCacheLine) CqEntry {
+  std::atomic<uint64_t> slot;
+  Cqe cell;
+};
+static_assert(sizeof(CqEntry) == kCacheLine);
+
+// Followed by the cells' claims, the entries, and the cells' annexes.
 struct alignas(kCacheLine) CqRing {
   uint64_t first;  // the position of slot 0 in its first lap
   Offset next;     // the ring that follows the resize marker
@@ -103,7 +116,7 @@ struct alignas(kCacheLine) CqRing {
   uint32_t slot_bits;
   // Producers' hints. Either may be stale.
   alignas(kCacheLine) Relaxed<uint64_t> tail;
-  Relaxed<uint64_t> polled;
+  std::atomic<uint64_t> polled;
 };
 
 // A work queue's driver half, kept here so that `softhca status` can read it. Peers do not.
@@ -147,26 +160,22 @@ struct alignas(kCacheLine) CqRecord {
   }
 };
 
-// A SEND of at most so many bytes travels beside its completion.
-constexpr uint32_t kMaxCarried = 64;
-
 // Followed by its SGEs.
-struct alignas(kCacheLine) ReceiveWqe {
-  Cqe cqe;
-  std::array<std::byte, kMaxCarried> carried;
-  std::atomic<uint64_t> state;  // see receive_ring.h
-  uint32_t sge_count;
+struct ReceiveWqe {
+  uint64_t wr_id;
+  uint16_t sge_count;
   uint16_t note;          // the checker's
   uint8_t forced_status;  // an injected fault
+  Relaxed<bool> is_lost;  // its completion overran the CQ
 };
-static_assert(sizeof(ReceiveWqe) == 2 * kCacheLine);
 
 // A QP's receive queue, or an SRQ.
 struct alignas(kCacheLine) ReceiveQueueRecord {
-  Offset wqes;  // 0 while free
-  Offset order;
+  Offset wqes;   // 0 while free
+  Offset order;  // 0 unless it is a pool; see receive_ring.h
   uint32_t order_mask;
   uint32_t depth;
+  uint32_t slots;
   uint32_t stride;
   uint32_t max_sge;
   uint32_t pd;
@@ -178,7 +187,8 @@ struct alignas(kCacheLine) ReceiveQueueRecord {
   std::atomic<uint32_t> limit;
   std::atomic<uint32_t> limit_events;
 
-  alignas(kCacheLine) Relaxed<uint64_t> next;  // responders' hint; may be stale
+  alignas(kCacheLine) Relaxed<uint64_t> next;  // the oldest position not taken. In a pool it may be stale
+  Relaxed<uint64_t> begun;  // the position of the last WQE that a message has left unfinished, plus 1
 
   alignas(kCacheLine) std::atomic<uint64_t> posted;
   QueueCounters counters;
@@ -267,6 +277,8 @@ using QpDirectory = RecordDirectory<QpRecord, 256>;
 using CqDirectory = RecordDirectory<CqRecord, 256>;
 using ReceiveQueueDirectory = RecordDirectory<ReceiveQueueRecord, 256>;
 
+constexpr uint32_t kAnnouncementSlots = 256;
+
 struct alignas(kCacheLine) AnnouncementSlot {
   std::atomic<uint64_t> word;
 };
@@ -332,7 +344,9 @@ struct Header {
   os::FileRef ledger;
   alignas(kCacheLine) std::atomic<uint64_t> arrivals;  // counts what has changed its memory with no completion
   std::array<RefusalSlot, 8> refusals;
-  std::array<AnnouncementSlot, 256> announcements;
+  // Changes with each revocation and each change to a QP. Until it does, a check that has passed would pass again.
+  alignas(kCacheLine) std::atomic<uint64_t> epoch;
+  std::array<AnnouncementSlot, kAnnouncementSlots> announcements;
   std::array<PortRecord, size_t{adapter::kMaxAdapters} * kMaxPorts> ports;
   Attention attention;
   RegionDirectory regions;

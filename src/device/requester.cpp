@@ -19,6 +19,14 @@ os::Duration rnr_delay(uint8_t code) {
   return (step % 2 == 0 ? 10us : 15us) * (1 << step / 2);
 }
 
+ibv_wc_opcode completion_opcode(const Operation& operation) {
+  if (operation.is_write()) return IBV_WC_RDMA_WRITE;
+  if (operation.is_local()) return operation.opcode == IBV_WR_BIND_MW ? IBV_WC_BIND_MW : IBV_WC_LOCAL_INV;
+  if (!operation.fetches()) return IBV_WC_SEND;
+  if (operation.is_read()) return IBV_WC_RDMA_READ;
+  return operation.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? IBV_WC_COMP_SWAP : IBV_WC_FETCH_ADD;
+}
+
 ibv_wc_status status_of(Verdict verdict) {
   switch (verdict) {
     case Verdict::kInvalidRequest: return IBV_WC_REM_INV_REQ_ERR;
@@ -38,12 +46,15 @@ Requester::Requester(QueuePair& pair, QpRecord& qp, SendQueue& queue, Completion
                      const Progress::Enrolment& task)
     : pair_(pair),
       process_(pair.owner().process()),
+      own_(process_.host().header()),
       profile_(pair.owner().profile()),
+      link_mtu_(profile_.ports.active_mtu),
       qp_(qp),
       queue_(queue),
-      cq_(cq.record()),
+      cq_(process_.host(), cq.record(), process_.agent()),
       task_(task),
-      link_(process_.fabric().create_link_for(qp, *this)) {}
+      link_(process_.fabric().create_link_for(qp, *this)),
+      buffers_(process_.host(), qp.pd) {}
 
 void Requester::reset() {
   link_->abandon();
@@ -54,19 +65,71 @@ void Requester::reset() {
 
 [[gnu::flatten]] void Requester::run() {
   while (SendWqe* wqe = queue_.oldest()) {
-    // Keeps the request's regions registered, and the CQ's ring in place, for one step.
-    const Announcement announced = process_.announce();
-    const ibv_qp_state state = qp_.state;
-    if (state == IBV_QPS_ERR || state == IBV_QPS_SQE) [[unlikely]] {
-      link_->abandon();
-      window_change_.reset();
-      // Its acknowledgement was only held up by an observer, and would have come before whatever ended the QP.
-      complete(*wqe, wqe->is_delivered && attempt_.begun ? IBV_WC_SUCCESS : IBV_WC_WR_FLUSH_ERR);
-      continue;
-    }
-    const bool may_send = state == IBV_QPS_RTS || (state == IBV_QPS_SQD && (attempt_.begun || wqe->is_taken_up));
-    if (!may_send || (qp_.hears_first && !qp_.established) || is_waiting() || !step(*wqe)) return;
+    if (!relay_stored(*wqe) && !advance(*wqe)) return;
   }
+}
+
+bool Requester::bypass(const ibv_send_wr& request) {
+  if (!queue_.may_bypass(request)) return false;
+  Operation operation;  // NOLINT(cppcoreguidelines-pro-type-member-init): describe_operation clears it
+  describe_operation(request, operation);
+  ibv_sge bytes;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled on the next line
+  copy_sges(&bytes, request.sg_list, 1);
+  operation.length = bytes.length;
+  if (!relay({operation, bytes, is_inline(request, operation)})) return false;
+  const uint32_t count = queue_.count_bypassed();
+  if (queue_.is_signalled(request)) report_success(request.wr_id, count, operation);
+  return true;
+}
+
+bool Requester::relay_stored(SendWqe& wqe) {
+  if (!wqe.is_plain || attempt_.begun || observed()) return false;
+  const ibv_sge bytes = wqe.is_inline ? ibv_sge{os::address_of(trailer<std::byte>(wqe))} : *trailer<ibv_sge>(wqe);
+  if (!relay({wqe.operation, bytes, wqe.is_inline})) return false;
+  queue_.finish_oldest();
+  if (wqe.signalled) report_success(wqe.wr_id, wqe.count, wqe.operation);
+  return true;
+}
+
+// Has the link deliver the request at once, or else does nothing.
+bool Requester::relay(const Plain& request) {
+  const Operation& operation = request.operation;
+  if (habit_.slot == nullptr || qp_.state != IBV_QPS_RTS || is_held_back() || is_above_link_mtu(operation))
+    return false;
+  if (request.is_inline) {
+    if (!link_->relay(attributes_, operation, request.bytes.addr)) return false;
+  } else {
+    // Keeps the region registered.
+    const Announcement announced(habit_);
+    const uintptr_t bytes = announced ? buffers_.find(local_rights(operation), request.bytes) : 0;
+    if (bytes == 0 || !link_->relay(attributes_, operation, bytes)) return false;
+  }
+  attributes_.psn = operation.psn_after(attributes_.psn, attributes_.envelope.mtu);
+  return true;
+}
+
+[[gnu::noinline, gnu::flatten]] void Requester::report_success(uint64_t wr_id, uint32_t count,
+                                                               const Operation& operation) {
+  // Keeps the CQ's ring in place.
+  const Announcement announced = process_.announce();
+  report(wr_id, count, operation, IBV_WC_SUCCESS);
+}
+
+// False if the request has to wait.
+[[gnu::noinline, gnu::flatten]] bool Requester::advance(SendWqe& wqe) {
+  // Keeps the request's regions registered, and the CQ's ring in place, for one step.
+  const Announcement announced = process_.announce();
+  habit_ = announced.habit();
+  const ibv_qp_state state = qp_.state;
+  if (state == IBV_QPS_ERR || state == IBV_QPS_SQE) [[unlikely]] {
+    link_->abandon();
+    window_change_.reset();
+    // Its acknowledgement was only held up by an observer, and would have come before whatever ended the QP.
+    complete(wqe, wqe.is_delivered && attempt_.begun ? IBV_WC_SUCCESS : IBV_WC_WR_FLUSH_ERR);
+    return true;
+  }
+  const bool may_send = state == IBV_QPS_RTS || (state == IBV_QPS_SQD && (attempt_.begun || wqe.is_taken_up));
+  return may_send && !is_held_back() && !is_waiting() && step(wqe);
 }
 
 bool Requester::is_waiting() {
@@ -84,14 +147,13 @@ bool Requester::is_waiting() {
   task_.attend_at(attempt_.not_before);
 }
 
-// False if the request has to wait.
 bool Requester::step(SendWqe& wqe) {
   if (observed()) {
     if (const std::optional<bool> goes_on = let_observers_interfere(wqe)) return *goes_on;
   }
   attempt_.begun = true;
   std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
-  auto status = static_cast<ibv_wc_status>(wqe.cqe.status);
+  auto status = static_cast<ibv_wc_status>(wqe.status);
   if (status == IBV_WC_SUCCESS && wqe.operation.is_local()) [[unlikely]]
     return change_window(wqe);
   // Once a link has taken it up, its buffers matter only if the link reads them again.
@@ -137,7 +199,7 @@ bool Requester::step(SendWqe& wqe) {
 // Only a fence keeps a request behind a READ, and nothing keeps datagrams in order.
 void Requester::let_next_overtake(const SendWqe& wqe) {
   SendWqe* next = queue_.second_oldest();
-  if (next == nullptr || next->is_delivered || next->cqe.status != IBV_WC_SUCCESS) return;
+  if (next == nullptr || next->is_delivered || next->status != IBV_WC_SUCCESS) return;
   const Operation& operation = next->operation;
   const bool may = qp_.type == IBV_QPT_UD ? !address(*next).is_multicast()
                                           : wqe.operation.is_read() && !next->fenced && !operation.fetches();
@@ -163,7 +225,7 @@ void Requester::let_next_overtake(const SendWqe& wqe) {
   const Membership& members = process_.fabric().members();
   const std::optional<ibv_wc_status> status =
       wqe.operation.opcode == IBV_WR_BIND_MW
-          ? windows.bind(qp_, *trailer<WindowBinding>(wqe), window_change_, members)
+          ? windows.bind(qp_, binding_in(wqe.operation), window_change_, members)
           : windows.invalidate(qp_, wqe.operation.immediate, window_change_, members);
   // At first it waits for this step's own announcement.
   if (!status) return begins || on_pending();
@@ -177,9 +239,8 @@ Spans Requester::next_piece(const SendWqe& wqe, const iovec* spans) const {
 }
 
 // The link does not carry a packet above its own MTU.
-bool Requester::is_above_link_mtu(const SendWqe& wqe) const {
-  const ibv_mtu link_mtu = profile_.ports.active_mtu;
-  return attributes_.envelope.mtu > link_mtu && wqe.operation.length > mtu_bytes(link_mtu);
+bool Requester::is_above_link_mtu(const Operation& operation) const {
+  return attributes_.envelope.mtu > link_mtu_ && operation.length > mtu_bytes(link_mtu_);
 }
 
 const Operation* Requester::take_up(uint32_t position, bool fetch_is_unfinished) {
@@ -187,9 +248,9 @@ const Operation* Requester::take_up(uint32_t position, bool fetch_is_unfinished)
   if (wqe == nullptr) return nullptr;
   // The oldest has been through step().
   if (position != 0) {
-    if (qp_.state != IBV_QPS_RTS || wqe->cqe.status != IBV_WC_SUCCESS || wqe->operation.is_local() ||
+    if (qp_.state != IBV_QPS_RTS || wqe->status != IBV_WC_SUCCESS || wqe->operation.is_local() ||
         wqe->operation.forced_status != IBV_WC_SUCCESS || (wqe->fenced && fetch_is_unfinished) ||
-        is_above_link_mtu(*wqe) || !copy(position, 0, {}))
+        is_above_link_mtu(wqe->operation) || !copy(position, 0, {}))
       return nullptr;
     Interference interference{.is_trial = true};
     notify(&Observer::on_attempt, pair_, *wqe, interference);
@@ -209,16 +270,21 @@ bool Requester::copy(uint32_t position, uint32_t offset, std::span<std::byte> by
   const bool fetches = wqe.operation.fetches();
   copy_spans(fetches ? Direction::kOutOfHost : Direction::kIntoHost, os::address_of(bytes.data()), piece,
              fetches && offset + bytes.size() == wqe.operation.length);
-  if (fetches && observed()) ++process_.host().header().arrivals;
+  if (fetches && observed()) ++own_.arrivals;
   return true;
+}
+
+uint32_t Requester::local_rights(const Operation& operation) const {
+  if (!operation.fetches()) return 0;
+  const bool is_written_by_peer = operation.is_read() && profile_.protocol.read_sink_needs_remote_write;
+  return IBV_ACCESS_LOCAL_WRITE | (is_written_by_peer ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
 ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans, Spans piece, bool is_tentative) const {
   iovec* next = spans;
   bool on_demand = false;
   if (wqe.is_inline) spans[0] = {trailer<std::byte>(wqe), wqe.operation.length};
-  uint32_t rights = wqe.operation.fetches() ? IBV_ACCESS_LOCAL_WRITE : 0;
-  if (wqe.operation.is_read() && profile_.protocol.read_sink_needs_remote_write) rights |= IBV_ACCESS_REMOTE_WRITE;
+  const uint32_t rights = local_rights(wqe.operation);
   for (const ibv_sge& sge : std::span(trailer<ibv_sge>(wqe), wqe.sge_count)) {
     if (sge.length == 0) continue;
     const Access access = check_access(process_.host(), KeyUse::kLocal, qp_.pd, rights, sge);
@@ -242,7 +308,7 @@ ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans, Spans piece, bool is
 }
 
 const Envelope& Requester::address(SendWqe& wqe) {
-  attributes_.envelope.srq_num = wqe.srq_num;
+  if (qp_.type == IBV_QPT_XRC_SEND) attributes_.envelope.srq_num = queue_.destination(wqe).srq_num;
   const Envelope* envelope = &attributes_.envelope;
   if (qp_.type == IBV_QPT_UD) {
     constexpr uint32_t kUseOwnQkey = 1U << 31;
@@ -259,7 +325,7 @@ const Envelope& Requester::address(SendWqe& wqe) {
 
 Reply Requester::transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal) {
   const Envelope& envelope = address(wqe);
-  if (is_above_link_mtu(wqe)) return {.verdict = Verdict::kNoAnswer, .cause = Cause::kAboveLinkMtu};
+  if (is_above_link_mtu(wqe.operation)) return {.verdict = Verdict::kNoAnswer, .cause = Cause::kAboveLinkMtu};
   return link_->transmit({envelope, wqe.operation, attributes_.psn, attempt_.offset, next_piece(wqe, spans), refusal});
 }
 
@@ -267,9 +333,9 @@ Reply Requester::transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal) {
   Refusal refusal;  // NOLINT(cppcoreguidelines-pro-type-member-init): too large to clear for every request
   refusal.cause = Cause::kNone;
   refusal.is_hearsay = false;
-  const Reply reply = transmit(wqe, spans, process_.host().header().is_checked ? &refusal : nullptr);
+  const Reply reply = transmit(wqe, spans, own_.is_checked ? &refusal : nullptr);
   if (reply.verdict == Verdict::kDone) {
-    if (wqe.operation.fetches()) ++process_.host().header().arrivals;
+    if (wqe.operation.fetches()) ++own_.arrivals;
     if (attempt_.offset + reply.bytes >= wqe.operation.length)
       notify(&Observer::on_delivered, pair_, wqe, address(wqe));
   } else if (reply.verdict != Verdict::kPending && reply.cause != Cause::kNone) {
@@ -364,11 +430,19 @@ void Requester::succeed(SendWqe& wqe) {
 void Requester::complete(SendWqe& wqe, ibv_wc_status status) {
   attempt_ = {};
   queue_.finish_oldest();
-  if (!wqe.signalled && status == IBV_WC_SUCCESS) return;
-  wqe.cqe.status = status;
-  Host& host = process_.host();
-  if (add_completion(host, cq_, wqe.cqe, queue_.offset_of(wqe), false) || cq_.survives_overrun()) return;
-  fail_for_overrun(host, qp_, cq_);
+  if (wqe.signalled || status != IBV_WC_SUCCESS) report(wqe.wr_id, wqe.count, wqe.operation, status);
+}
+
+void Requester::report(uint64_t wr_id, uint32_t count, const Operation& operation, ibv_wc_status status) {
+  const bool is_added = cq_.add(status != IBV_WC_SUCCESS, [&](Cell cell) {
+    *cell.cqe = {.wr_id = wr_id,
+                 .qp_index = qp_.index,
+                 .wqe = count,
+                 .byte_len = operation.length,
+                 .status = static_cast<uint8_t>(status),
+                 .opcode = static_cast<uint8_t>(completion_opcode(operation))};
+  });
+  if (!is_added && !cq_.record().survives_overrun()) fail_for_overrun(process_.host(), qp_, cq_.record());
 }
 
 }  // namespace softhca::device

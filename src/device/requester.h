@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/key_memo.h"
 #include "device/send_queue.h"
 
 namespace softhca::device {
@@ -17,6 +18,8 @@ class Requester final : private Backlog {
   // Runs requests until one has to wait, and arranges for the QP to be attended when that wait is over.
   void run();
 
+  // Runs a request that is not stored, to its completion. False if it has done nothing, and the request must be staged.
+  bool bypass(const ibv_send_wr& request);
   // Whether a request has begun and not finished.
   [[nodiscard]] bool is_in_flight() const { return attempt_.begun; }
   void reset();
@@ -39,8 +42,18 @@ class Requester final : private Backlog {
   bool copy(uint32_t position, uint32_t offset, std::span<std::byte> bytes) override;
   void attend_at(os::Instant when) override { task_.attend_at(when); }
 
+  // A plain request, stored or not.
+  struct Plain {
+    const Operation& operation;
+    ibv_sge bytes;  // inline ones have no key
+    bool is_inline;
+  };
+  bool relay(const Plain& request);
+  bool relay_stored(SendWqe& wqe);
+  bool advance(SendWqe& wqe);
+  [[nodiscard]] bool is_held_back() const { return qp_.hears_first && !qp_.established; }
   bool is_waiting();
-  [[nodiscard]] bool is_above_link_mtu(const SendWqe& wqe) const;
+  [[nodiscard]] bool is_above_link_mtu(const Operation& operation) const;
   bool step(SendWqe& wqe);
   std::optional<bool> let_observers_interfere(SendWqe& wqe);
   void let_next_overtake(const SendWqe& wqe);
@@ -48,6 +61,7 @@ class Requester final : private Backlog {
   // Finds the request's buffers, and pages in `piece` of them. If `is_tentative`, a bad key is no finding.
   ibv_wc_status gather(SendWqe& wqe, iovec* spans, Spans piece, bool is_tentative) const;
   [[nodiscard]] Spans next_piece(const SendWqe& wqe, const iovec* spans) const;
+  [[nodiscard]] uint32_t local_rights(const Operation& operation) const;
   const Envelope& address(SendWqe& wqe);
   Reply transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal = nullptr);
   Reply transmit_observed(SendWqe& wqe, const iovec* spans);
@@ -61,17 +75,23 @@ class Requester final : private Backlog {
   void succeed(SendWqe& wqe);
   void fail(SendWqe& wqe, ibv_wc_status status);
   void complete(SendWqe& wqe, ibv_wc_status status);
+  void report(uint64_t wr_id, uint32_t count, const Operation& operation, ibv_wc_status status);
+  void report_success(uint64_t wr_id, uint32_t count, const Operation& operation);
 
   QueuePair& pair_;
   Process& process_;
+  Header& own_;
   const adapter::Profile& profile_;
+  ibv_mtu link_mtu_;
   QpRecord& qp_;
   SendQueue& queue_;
-  CqRecord& cq_;
+  CqWriter cq_;
   const Progress::Enrolment& task_;
   std::unique_ptr<Link> link_;
   RequesterAttributes attributes_{};
   Attempt attempt_;
+  OwnKeys buffers_;
+  Announcement::Habit habit_;                     // of the last step. There has been one before any request is relayed
   std::optional<Windows::Change> window_change_;  // of the oldest request
 };
 

@@ -75,7 +75,7 @@ class Responder {
     if (cause == Cause::kNone) cause = finish();
     const Reply reply = cause == Cause::kNone ? Reply{Verdict::kDone, 0, static_cast<uint32_t>(request_.data.length)}
                                               : turn_down(cause);
-    if (receive_) park_receive();
+    if (receive_ && !receives().park(*receive_, qp_, queues_)) fail_receive(IBV_WC_WR_FLUSH_ERR);
     return reply;
   }
 
@@ -163,30 +163,7 @@ class Responder {
     return op_.is_atomic() && target_.address % kAtomicBytes != 0 ? Cause::kMisaligned : Cause::kNone;
   }
 
-  bool take_receive() {
-    const uint64_t claim = ReceiveState::claimed(queues_.index, agent_.id);
-    if (qp_.parked_receive.load(std::memory_order_relaxed) != 0) {
-      if (const uint32_t parked = qp_.parked_receive.exchange(0); parked != 0) {
-        receive_ = parked - 1;
-        // An exchange, to acquire what the owner posted: another process made the claim that did so before.
-        receives().wqe(*receive_).state.exchange(claim);
-        return true;
-      }
-    }
-    // Counted first, so that the owner looks for the WQE if we die with it.
-    ++queues_.open_receives;
-    receive_ = receives().claim(claim);
-    if (!receive_) --queues_.open_receives;
-    return receive_.has_value();
-  }
-
-  // Leaves the receive for the next piece, or for the next message if this one is never finished.
-  [[gnu::noinline]] void park_receive() {
-    receives().wqe(*receive_).state = ReceiveState::claimed(queues_.index, host_.id());
-    uint32_t none = 0;
-    // Only a sender whose turn was taken from it can find another parked.
-    if (!qp_.parked_receive.compare_exchange_strong(none, *receive_ + 1)) fail_receive(IBV_WC_WR_FLUSH_ERR);
-  }
+  bool take_receive() { return (receive_ = receives().take(qp_, queues_, agent_.id)).has_value(); }
 
   Cause place() {
     if (op_.is_send()) return place_in_receive();
@@ -207,18 +184,17 @@ class Responder {
     const uint32_t start = is_datagram() ? kGrhBytes : 0;
     if (uint64_t{start} + op_.length > ring.capacity(wqe)) return Cause::kReceiveTooSmall;
 
-    std::array<std::byte, kGrhBytes> grh;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled if it is used
-    iovec ahead{grh.data(), 0};
     if (is_datagram() && (envelope_.global || qp_.rubbish_in_undefined)) {
-      grh = envelope_.global ? make_grh(envelope_, op_) : rubbish<decltype(grh)>();
-      ahead.iov_len = kGrhBytes;
+      grh_ = envelope_.global ? make_grh(envelope_, op_) : rubbish<decltype(grh_)>();
+      grh_length_ = kGrhBytes;
     }
-    const Spans header{&ahead, 0, ahead.iov_len};
-    if (header.length + op_.length <= kMaxCarried) {
-      const Cause cause = carry(ring, wqe, start - header.length, header);
+    if (grh_length_ + op_.length <= kMaxCarried) {
+      const Cause cause = prepare_to_carry(ring, wqe, start - grh_length_);
       if (cause != Cause::kUnreachable) return cause;
       carried_length_ = 0;
     }
+    const iovec ahead{grh_.data(), grh_length_};
+    const Spans header{&ahead, 0, grh_length_};
     const Cause cause = header.length == 0 ? Cause::kNone : scatter(ring, wqe, 0, header, false);
     return cause != Cause::kNone ? cause
                                  : scatter(ring, wqe, start + request_.offset, request_.data, request_.is_last());
@@ -232,11 +208,9 @@ class Responder {
   }
 
   // kUnreachable for a buffer that is paged on demand: the poll could not report that it is gone.
-  Cause carry(const ReceiveRing& ring, ReceiveWqe& wqe, uint32_t offset, Spans header) {
+  Cause prepare_to_carry(const ReceiveRing& ring, ReceiveWqe& wqe, uint32_t offset) {
     carried_offset_ = offset;
-    carried_length_ = header.length + request_.data.length;
-    copy_spans(Direction::kIntoHost, os::address_of(wqe.carried.data()), header, false);
-    copy_spans(Direction::kIntoHost, os::address_of(wqe.carried.data()) + header.length, request_.data, false);
+    carried_length_ = grh_length_ + request_.data.length;
     return ring.scatter(wqe, KeyUse::kLocal, offset, carried_length_, [](Place place, uint32_t /*length*/) {
       if (place.region->is_on_demand()) return Cause::kUnreachable;
       if (!place.region->has_carried_bytes) place.region->has_carried_bytes = true;
@@ -245,9 +219,7 @@ class Responder {
   }
 
   Cause finish() {
-    // After the bytes and within the announcement, so that the checker sees one or the other.
-    if (host_.header().is_checked && !op_.is_send() && !op_.is_read()) [[unlikely]]
-      ++host_.header().arrivals;
+    if (!op_.is_send() && !op_.is_read()) count_arrival(host_.header());
     if (request_.is_sequenced) {
       if (!request_.is_last()) return Cause::kNone;
     } else if (!is_datagram()) {
@@ -256,34 +228,31 @@ class Responder {
       qp_.expected_psn = op_.psn_after(request_.psn, envelope_.mtu);
     }
     if (!receive_) return Cause::kNone;
-    ReceiveRing ring = receives();
-    Cqe& cqe = ring.wqe(*receive_).cqe;
-    uint8_t flags = op_.has_immediate() ? IBV_WC_WITH_IMM : 0;
-    if (is_datagram() && envelope_.global) flags |= IBV_WC_GRH;
-    if (window_ != nullptr) {
-      // Nobody need be awaited: only this QP could use the window.
-      window_->key |= RegionRecord::kRevoked;
-      flags |= IBV_WC_WITH_INV;
-    }
-    cqe = {.wr_id = cqe.wr_id,
-           .byte_len = op_.length + (is_datagram() ? kGrhBytes : 0),
-           .immediate = op_.immediate,
-           .src_qp = xrc_ == nullptr ? envelope_.src_qp : envelope_.dest_qp,
-           .slid = envelope_.slid,
-           .sl = qp_.sl_is_packet_type ? packet_type(envelope_) : envelope_.sl,
-           .opcode = static_cast<uint8_t>(op_.is_send() ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM),
-           .flags = flags,
-           .carried_offset = carried_offset_,
-           .carried_length = carried_length_};
-    if (!ring.complete(*std::exchange(receive_, std::nullopt), queues_, op_.solicited)) return Cause::kCqOverrun;
-    --queues_.open_receives;
-    return Cause::kNone;
+    // Nobody need be awaited: only this QP could use the window.
+    if (window_ != nullptr) window_->key |= RegionRecord::kRevoked;
+    const bool is_added = receives().complete(*std::exchange(receive_, std::nullopt), queues_, agent_, op_.solicited,
+                                              [&](Cell cell) { describe(cell); });
+    return is_added ? Cause::kNone : Cause::kCqOverrun;
+  }
+
+  void describe(Cell cell) const {
+    Cqe& cqe = *cell.cqe;
+    describe_arrival(envelope_, op_, cqe);
+    if (is_datagram()) cqe.byte_len += kGrhBytes;
+    if (is_datagram() && envelope_.global) cqe.flags |= IBV_WC_GRH;
+    if (window_ != nullptr) cqe.flags |= IBV_WC_WITH_INV;
+    if (xrc_ != nullptr) cqe.src_qp = envelope_.dest_qp;
+    if (qp_.sl_is_packet_type) cqe.sl = packet_type(envelope_);
+    cqe.carried_offset = carried_offset_;
+    cqe.carried_length = carried_length_;
+    if (carried_length_ == 0) return;
+    std::byte* carried = std::copy_n(grh_.data(), grh_length_, cell.carried(carried_length_));
+    copy_spans(Direction::kIntoHost, os::address_of(carried), request_.data, false);
   }
 
   void fail_receive(ibv_wc_status status) {
-    const uint32_t slot = *std::exchange(receive_, std::nullopt);
-    if (receives().complete_in_error(slot, queues_, status, xrc_ == nullptr ? 0 : envelope_.dest_qp))
-      --queues_.open_receives;
+    receives().complete_in_error(*std::exchange(receive_, std::nullopt), queues_, agent_, status,
+                                 xrc_ == nullptr ? 0 : envelope_.dest_qp);
   }
 
   // The QP is in ERR before the completion shows, so that whoever polls it finds the QP there.
@@ -375,6 +344,8 @@ class Responder {
   ibv_wc_status forced_status_ = IBV_WC_SUCCESS;
   uint8_t carried_offset_ = 0;
   uint8_t carried_length_ = 0;
+  uint32_t grh_length_ = 0;
+  std::array<std::byte, kGrhBytes> grh_{};
 };
 
 }  // namespace
@@ -391,9 +362,9 @@ Reply respond(Host& host, XrcTargetRecord& target, QpRecord* srq, const Request&
   return Responder(host, target.qp, srq != nullptr ? *srq : target.qp, &target, request, agent).run();
 }
 
-void flush_parked(Host& host, QpRecord& srq, uint32_t parked_receive, uint32_t target_num) {
+void flush_parked(Host& host, QpRecord& srq, uint32_t parked_receive, uint32_t target_num, const Agent& agent) {
   ReceiveRing ring(host, host.segment().at<ReceiveQueueRecord>(srq.receives));
-  if (ring.complete_in_error(parked_receive - 1, srq, IBV_WC_WR_FLUSH_ERR, target_num)) --srq.open_receives;
+  ring.complete_in_error(parked_receive - 1, srq, agent, IBV_WC_WR_FLUSH_ERR, target_num);
 }
 
 }  // namespace softhca::device

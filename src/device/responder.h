@@ -4,12 +4,6 @@
 
 namespace softhca::device {
 
-// Whoever runs the responder: the requester's process, or the QP's owner on its behalf.
-struct Agent {
-  ProcessId id;
-  const Membership& members;
-};
-
 // Does what the responding adapter does with one piece of a request: begins, places, and after the last piece finishes.
 // All that lasts between pieces is in `qp`, so any process may run any piece, and a piece that was answered with
 // kPending, kUnreachable or kNotReady may be run again. The caller is announced in `host`.
@@ -23,6 +17,25 @@ Reply respond(Host& host, XrcTargetRecord& target, QpRecord* srq, const Request&
 bool accepts(Host& host, const QpRecord& qp, const Envelope& envelope);
 
 // Flushes the receive of a message that a target will not finish.
-void flush_parked(Host& host, QpRecord& srq, uint32_t parked_receive, uint32_t target_num);
+void flush_parked(Host& host, QpRecord& srq, uint32_t parked_receive, uint32_t target_num, const Agent& agent);
+
+// What the completion of any receive says about the message that took it.
+inline void describe_arrival(const Envelope& envelope, const Operation& operation, Cqe& cqe) {
+  cqe.byte_len = operation.length;
+  cqe.immediate = operation.immediate;
+  cqe.src_qp = envelope.src_qp;
+  cqe.slid = envelope.slid;
+  cqe.sl = envelope.sl;
+  cqe.status = IBV_WC_SUCCESS;
+  cqe.opcode = operation.is_send() ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM;
+  cqe.flags = operation.has_immediate() ? IBV_WC_WITH_IMM : 0;
+}
+
+// For the checker of a host whose memory a request has changed. After the bytes and within the announcement, so that
+// the checker sees one or the other.
+inline void count_arrival(Header& host) {
+  if (host.is_checked) [[unlikely]]
+    ++host.arrivals;
+}
 
 }  // namespace softhca::device

@@ -8,7 +8,7 @@ namespace {
 void describe_receive(const Scene& scene, uint32_t slot, Refusal& refusal) {
   const ReceiveRing ring(scene.host, scene.host.segment().at<ReceiveQueueRecord>(scene.queues.receives));
   ReceiveWqe& wqe = ring.wqe(slot);
-  refusal.receive_wr_id = wqe.cqe.wr_id;
+  refusal.receive_wr_id = wqe.wr_id;
   refusal.receive_bytes = ring.capacity(wqe);
   refusal.receive_note = wqe.note;
   if (!refusal.operation.is_send()) return;

@@ -13,7 +13,7 @@ void ThreadCheck::promise(Occupancy* shared) {
   if (observed() && !aborts_) occupancy_ = shared != nullptr ? shared : &own_;
 }
 
-void ThreadCheck::enter() {
+[[gnu::noinline]] void ThreadCheck::enter() {
   pthread_t inside{};
   if (occupancy_->thread.compare_exchange_strong(inside, pthread_self()) || (inside == pthread_self() && !aborts_)) {
     ++occupancy_->depth;
@@ -25,7 +25,7 @@ void ThreadCheck::enter() {
   std::abort();
 }
 
-void ThreadCheck::leave() {
+[[gnu::noinline]] void ThreadCheck::leave() {
   if ((aborts_ || occupancy_->thread == pthread_self()) && --occupancy_->depth == 0) occupancy_->thread = pthread_t{};
 }
 

@@ -1,6 +1,8 @@
 // What the driver halves of send and receive queues have in common.
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include "device/queue_lock.h"
 #include "device/records.h"
 
@@ -15,19 +17,25 @@ class WorkQueue {
   ~WorkQueue() = default;
 };
 
+inline bool fits(const QueueCounters& queue, uint32_t staged) {
+  // Acquire: the poller has finished with the slot that this lets us reuse.
+  const uint32_t tail = queue.tail.load(std::memory_order_acquire);
+  return queue.head.load(std::memory_order_relaxed) - tail + staged < queue.granted;
+}
+
 // The overflow test, for a request that follows `staged` others in one post. Under the queue's own lock.
 template <class AwaitPollers>
 bool has_room(const QueueCounters& queue, uint32_t staged, AwaitPollers await_pollers) {
-  const auto fits = [&] {
-    // Acquire: the poller has finished with the slot that this lets us reuse.
-    const uint32_t tail = queue.tail.load(std::memory_order_acquire);
-    return queue.head.load(std::memory_order_relaxed) - tail + staged < queue.granted;
-  };
   // Without the CQ's lock the tail may be stale, which only overstates use.
-  if (fits()) return true;
+  if (fits(queue, staged)) return true;
   // Another thread may be in the middle of the poll that makes room. "Full" is said only after it.
   await_pollers();
-  return fits();
+  return fits(queue, staged);
+}
+
+// Field by field: the program has just stored them so, and a wider load would have to wait for each.
+inline void copy_sges(ibv_sge* to, const volatile ibv_sge* from, uint32_t count) {
+  for (uint32_t i = 0; i < count; ++i) to[i] = {from[i].addr, from[i].length, from[i].lkey};
 }
 
 inline void advance_head(QueueCounters& queue, uint32_t posted) {

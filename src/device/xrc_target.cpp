@@ -56,8 +56,9 @@ void XrcTarget::flush_parked_receive() {
   const uint32_t srq_num = record_.parked_srq;
   const uint32_t parked = record_.qp.parked_receive.exchange(0);
   if (parked == 0) return;
-  owner().process().fabric().create_link()->visit(
-      srq_num, [&](Host& host, QpRecord& entrance) { flush_parked(host, entrance, parked, qp_num); });
+  owner().process().fabric().create_link()->visit(srq_num, [&](Host& host, QpRecord& entrance) {
+    flush_parked(host, entrance, parked, qp_num, owner().process().agent());
+  });
 }
 
 void XrcTarget::query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creation) {

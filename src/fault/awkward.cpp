@@ -16,7 +16,7 @@ struct Bursts : device::Note {
   static constexpr Place kPlace = kAwkward;
 
   explicit Bursts(uint32_t slots) : due(slots) {}
-  os::Instant& due_of(const device::SendWqe& wqe) { return due[wqe.cqe.wqe & (due.size() - 1)]; }
+  os::Instant& due_of(const device::SendWqe& wqe) { return due[wqe.count & (due.size() - 1)]; }
 
   std::vector<os::Instant> due;
   os::Instant next{};
@@ -44,13 +44,12 @@ void Awkward::on_post(device::QueuePair& qp, device::SendWqe& wqe) {
   auto& bursts = qp.note<Bursts>(qp.sends().slots());
   const os::Instant now = os::Clock::now();
   if (bursts.next < now + kShortestHold / 2)
-    bursts.next =
-        now + kShortestHold + dice_.about(qp.ordinal()).about(wqe.cqe.wqe).up_to(kLongestHold - kShortestHold);
+    bursts.next = now + kShortestHold + dice_.about(qp.ordinal()).about(wqe.count).up_to(kLongestHold - kShortestHold);
   bursts.due_of(wqe) = bursts.next;
 }
 
 void Awkward::on_attempt(device::QueuePair& qp, device::SendWqe& wqe, device::Interference& interference) {
-  const Dice dice = dice_.about(qp.ordinal()).about(wqe.cqe.wqe);
+  const Dice dice = dice_.about(qp.ordinal()).about(wqe.count);
   interference.not_before = qp.note<Bursts>(qp.sends().slots()).due_of(wqe);
   interference.is_overtaken = dice.about(0).fraction() < (wqe.operation.is_read() ? 0.75 : 0.3);
   // The peer's answer then comes before the request's own completion.

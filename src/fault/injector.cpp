@@ -81,7 +81,7 @@ struct Injector::Plans : device::Note {
   explicit Plans(uint32_t slots) : by_slot(slots) {}
   static Plan& of(device::QueuePair& qp, const device::SendWqe& wqe) {
     std::vector<Plan>& all = qp.note<Plans>(qp.sends().slots()).by_slot;
-    return all[wqe.cqe.wqe & (all.size() - 1)];
+    return all[wqe.count & (all.size() - 1)];
   }
 
   std::vector<Plan> by_slot;
@@ -220,7 +220,7 @@ void Injector::on_call(const device::Call& call) {
 
 void Injector::plan(Armed& armed, device::QueuePair& qp, device::SendWqe& wqe, Plan& plan) {
   const Rule& rule = armed.rule;
-  const Dice dice = armed.dice(qp.ordinal(), wqe.cqe.wqe);
+  const Dice dice = armed.dice(qp.ordinal(), wqe.count);
   if (rule.is_event()) {
     plan.events.push_back(&armed);
   } else if (rule.kind == Kind::kWcError && is_the_responders(rule.status)) {
@@ -249,18 +249,18 @@ void Injector::plan(Armed& armed, device::QueuePair& qp, device::SendWqe& wqe, P
 }
 
 void Injector::on_post(device::QueuePair& qp, device::SendWqe& wqe) {
-  Plan& own = Plans::of(qp, wqe) = {wqe.cqe.wqe};
+  Plan& own = Plans::of(qp, wqe) = {wqe.count};
   if (qp.state() == IBV_QPS_ERR) return;
   Occasion occasion = occasion_of(qp);
   occasion.opcode = std::min<uint32_t>(wqe.operation.opcode, Rule::kReceive - 1);
-  occasion.wr_id = wqe.cqe.wr_id;
+  occasion.wr_id = wqe.wr_id;
   for_each_rule([&](Armed& armed) {
     if (!can_fire_on_send(armed.rule, qp, wqe.operation) || !armed.matches(occasion) ||
-        !armed.fires(std::pair{qp.ordinal(), wqe.cqe.wqe}))
+        !armed.fires(std::pair{qp.ordinal(), wqe.count}))
       return;
     // Neither the QP's number nor the wr_id, which may differ from run to run.
     log(armed,
-        fmt::format("request {} ({}) of the process's QP {}", wqe.cqe.wqe + 1,
+        fmt::format("request {} ({}) of the process's QP {}", wqe.count + 1,
                     report::name_in(report::kOpcodeNames, wqe.operation.opcode), qp.ordinal() + 1),
         occasion.qp);
     plan(armed, qp, wqe, own);
@@ -277,7 +277,7 @@ void Injector::on_post_receive(device::ReceiveQueue& queue, device::ReceiveWqe& 
     if (qp == nullptr ? needs_qp : rule.kind == Kind::kSrqError) return;
     Occasion occasion = qp != nullptr ? occasion_of(*qp) : Occasion{&queue.holder().owner().device()};
     occasion.opcode = Rule::kReceive;
-    occasion.wr_id = wqe.cqe.wr_id;
+    occasion.wr_id = wqe.wr_id;
     const uint32_t count = queue.record().counters.head;
     if (!armed.matches(occasion) ||
         !armed.fires(std::pair{qp != nullptr ? qp->ordinal() : ~uint64_t{queue.index()}, count}))
@@ -298,7 +298,7 @@ void Injector::on_post_receive(device::ReceiveQueue& queue, device::ReceiveWqe& 
 // It is the last observer, so once the attempt is due here it is made, and its share of the plan can be used up.
 void Injector::on_attempt(device::QueuePair& qp, device::SendWqe& wqe, device::Interference& interference) {
   Plan& plan = Plans::of(qp, wqe);
-  if (plan.wqe != wqe.cqe.wqe) return;
+  if (plan.wqe != wqe.count) return;
   const bool is_lost = plan.losses != 0 && plan.dropper->is_in_force();
   if (interference.is_trial) {
     interference.is_lost =

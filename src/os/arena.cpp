@@ -59,7 +59,7 @@ void Arena::grow() {
 
 void Arena::zero(Offset offset, size_t size) {
   // A hole costs a system call, but gives the memory back and touches nothing.
-  constexpr size_t kWorthAHole = 64 << 10;
+  constexpr size_t kWorthAHole = 16 << 10;
   if (size >= kWorthAHole) {
     punch_hole(segment_.fd(), offset, size);
   } else {

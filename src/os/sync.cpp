@@ -26,7 +26,7 @@ void Backoff::pause() {
   }
 }
 
-void SpinLock::wait() {
+[[gnu::noinline]] void SpinLock::wait() {
   for (Backoff backoff; held_.load(std::memory_order_relaxed) || !try_lock();) backoff.pause();
 }
 

@@ -65,14 +65,24 @@ void enter(device::Verb verb, const Objects*... objects) {
 
 // Returns what `verb` does, or on failure sets errno and returns on_error(errno).
 template <class OnError, class Verb>
-auto on_data_path(OnError on_error, Verb verb) noexcept -> decltype(verb()) {
-  const os::HiddenFromTsan hidden;
+auto catching(OnError on_error, Verb verb) noexcept -> decltype(verb()) {
   try {
     return verb();
   } catch (const std::exception& failure) {
     errno = error_for(failure);
     return on_error(errno);
   }
+}
+
+// Unless so, `catching` is all that a post or a poll needs.
+inline bool needs_care() {
+  return __builtin_expect(static_cast<long>(device::verbs_need_care.load(std::memory_order_relaxed)), 0) != 0;
+}
+
+template <class OnError, class Verb>
+auto on_data_path(OnError on_error, Verb verb) noexcept -> decltype(verb()) {
+  const os::HiddenFromTsan hidden;
+  return catching(on_error, verb);
 }
 
 // The same for a verb that may make system calls, whose errno the program must not see.

@@ -10,15 +10,19 @@ using device::CompletionQueue;
 
 CompletionQueue& queue_of(ibv_cq_ex* cq) { return *static_cast<CompletionQueue*>(cq); }
 
+[[gnu::noinline]] int poll_with_care(ibv_cq* cq, int count, ibv_wc* completions) {
+  return on_data_path(std::negate(), [&] {
+    enter("ibv_poll_cq", cq);
+    usable(cq->context);
+    const int found = CompletionQueue::of(cq).poll(count, completions);
+    if (found != 0) os::note_completion();
+    return found;
+  });
+}
+
 int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
-  return on_data_path([](int error) { return -error; },
-                      [&] {
-                        enter("ibv_poll_cq", cq);
-                        usable(cq->context);
-                        const int found = CompletionQueue::of(cq).poll(count, completions);
-                        if (found != 0) os::note_completion();
-                        return found;
-                      });
+  if (needs_care()) return poll_with_care(cq, count, completions);
+  return catching(std::negate(), [=] { return CompletionQueue::of(cq).poll(count, completions); });
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {

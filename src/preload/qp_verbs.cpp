@@ -26,31 +26,44 @@ SharedReceiveQueue& srq_of(ibv_srq* srq) { return *static_cast<SharedReceiveQueu
 Requests requests_from(const ibv_send_wr* first) { return {.sends = first}; }
 Requests requests_from(const ibv_recv_wr* first) { return {.receives = first}; }
 
-template <class Queue, class Request, class Post>
-int posting(device::Verb verb, const Queue* queue, Request* first, Request** bad, Post post) {
-  return on_data_path(
-      [&](int error) {
-        *bad = first;
-        return error;
-      },
-      [&] {
-        enter(verb, requests_from(first), queue);
-        usable(queue->context);
-        os::note_post();
-        return post();
-      });
+int post_to(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad) { return queues_of(qp).post_send(first, bad); }
+int post_to(ibv_qp* qp, ibv_recv_wr* first, ibv_recv_wr** bad) { return queues_of(qp).post_receive(first, bad); }
+int post_to(ibv_srq* srq, ibv_recv_wr* first, ibv_recv_wr** bad) { return srq_of(srq).post(first, bad); }
+
+template <class Request>
+auto refusing(Request* first, Request** bad) {
+  return [=](int error) {
+    *bad = first;
+    return error;
+  };
+}
+
+template <class Queue, class Request>
+[[gnu::noinline]] int post_with_care(Queue* queue, Request* first, Request** bad, device::Verb verb) {
+  return on_data_path(refusing(first, bad), [&] {
+    enter(verb, requests_from(first), queue);
+    usable(queue->context);
+    os::note_post();
+    return post_to(queue, first, bad);
+  });
+}
+
+template <class Queue, class Request>
+int posting(device::Verb verb, Queue* queue, Request* first, Request** bad) {
+  if (needs_care()) return post_with_care(queue, first, bad, verb);
+  return catching(refusing(first, bad), [=] { return post_to(queue, first, bad); });
 }
 
 int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
-  return posting("ibv_post_send", qp, request, bad, [&] { return queues_of(qp).post_send(request, bad); });
+  return posting("ibv_post_send", qp, request, bad);
 }
 
 int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
-  return posting("ibv_post_recv", qp, request, bad, [&] { return queues_of(qp).post_receive(request, bad); });
+  return posting("ibv_post_recv", qp, request, bad);
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad) {
-  return posting("ibv_post_srq_recv", srq, request, bad, [&] { return srq_of(srq).post(request, bad); });
+  return posting("ibv_post_srq_recv", srq, request, bad);
 }
 
 // `Attributes` is either form of ibv_qp_init_attr.

@@ -111,13 +111,13 @@ void Tracer::on_destroyed(device::Object& object) {
 void Tracer::on_post(device::QueuePair& qp, device::SendWqe& wqe) {
   if (timeline_.is_full()) return;
   auto& track = qp.note<Track>();
-  const uint64_t now = track.posted_at[wqe.cqe.wqe & (track.posted_at.size() - 1)] = os::nanoseconds_now();
+  const uint64_t now = track.posted_at[wqe.count & (track.posted_at.size() - 1)] = os::nanoseconds_now();
   const std::string arguments = fmt::format(R"("opcode":"{}","wr_id":"{}","bytes":{},"signalled":{})", name_of(wqe),
-                                            wqe.cqe.wr_id, wqe.operation.length, static_cast<bool>(wqe.signalled));
+                                            wqe.wr_id, wqe.operation.length, static_cast<bool>(wqe.signalled));
   const std::lock_guard lock(track.mutex);
-  track.sends.push_back(wqe.cqe.wqe);
+  track.sends.push_back(wqe.count);
   add(event('X', "post " + name_of(wqe), track.number, now, fmt::format(R"({},"args":{{{}}})", kMoment, arguments)) +
-      span('b', track, false, wqe.cqe.wqe, now, arguments) + depth(track, false, now, track.sends.size()));
+      span('b', track, false, wqe.count, now, arguments) + depth(track, false, now, track.sends.size()));
 }
 
 void Tracer::on_post_receive(device::ReceiveQueue& queue, device::ReceiveWqe& wqe, uint32_t slot) {
@@ -127,7 +127,7 @@ void Tracer::on_post_receive(device::ReceiveQueue& queue, device::ReceiveWqe& wq
   const std::lock_guard lock(track.mutex);
   // Some adapters free a slot before its completion is polled.
   const std::string earlier = track.receives.insert(slot).second ? "" : span('e', track, true, slot, now, "");
-  add(earlier + span('b', track, true, slot, now, fmt::format(R"("opcode":"RECV","wr_id":"{}")", wqe.cqe.wr_id)) +
+  add(earlier + span('b', track, true, slot, now, fmt::format(R"("opcode":"RECV","wr_id":"{}")", wqe.wr_id)) +
       depth(track, true, now, track.receives.size()));
 }
 
@@ -139,7 +139,7 @@ void Tracer::on_delivered(device::QueuePair& qp, device::SendWqe& wqe, const dev
   const uint64_t now = os::nanoseconds_now();
   const std::string arrow =
       fmt::format(R"("cat":"request","id":"{:#x}","bp":"e")", uint64_t{static_cast<uint32_t>(pid_)} << 32 | ++arrows_);
-  add(event('s', "request", track.number, track.posted_at[wqe.cqe.wqe & (track.posted_at.size() - 1)], arrow) +
+  add(event('s', "request", track.number, track.posted_at[wqe.count & (track.posted_at.size() - 1)], arrow) +
       event('X', name_of(wqe) + " arrives", envelope.dest_qp, now,
             fmt::format(R"({},"args":{{"from":"{}","bytes":{}}})", kMoment, track.name, wqe.operation.length), peer) +
       event('f', "request", envelope.dest_qp, now, arrow, peer));

@@ -116,7 +116,7 @@ class Examiner {
     const uint64_t polled = cq.polled;
     const device::RingView ring(records_.segment(), cq.ring);
     uint64_t end = std::max(polled, ring.header().first);
-    for (os::Offset entry = 0; end - polled < cq.granted && ring.read(end, entry) && entry != 0;) ++end;
+    while (end - polled < cq.granted && ring.read(end)) ++end;
     const auto used = static_cast<uint32_t>(end - polled);
     return {cq.index,
             slot_at(cq.adapter),

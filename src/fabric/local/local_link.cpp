@@ -15,6 +15,7 @@ LocalLink::~LocalLink() {
 void LocalLink::forget_target() {
   const os::CancellationBlock uncancellable;
   outbox_.withdraw();
+  circuit_.reset();
   target_ = {};
 }
 
@@ -32,7 +33,9 @@ Verdict LocalLink::resolve(uint32_t qp_num) {
     target_.host = is_own ? &own_ : target_.peer.get();
     if (target_.host == nullptr) return Verdict::kPending;
     target_.process = owner.process;
+    target_.member = &registry_.member(owner.process);
   }
+  circuit_.reset();
   target_.qp = target_.host->find(target_.host->header().qps, owner.index);
   target_.qp_num = qp_num;
   target_.index = owner.index;
@@ -81,6 +84,22 @@ device::PortId LocalLink::target_port(const device::Envelope& envelope) const {
   return ports[target_.qp->port % ports.size()].id;
 }
 
+[[gnu::flatten]] bool LocalLink::relay(const device::RequesterAttributes& terms, const device::Operation& operation,
+                                       uintptr_t bytes) {
+  if (!circuit_ || !target_.member->is(target_.process) || has_had_outage_.load(std::memory_order_relaxed))
+    return false;
+  try {
+    const device::Announcement announced(habit_);
+    if (!announced || !circuit_->is_current() || !circuit_->carry(terms.envelope, operation, terms.psn, bytes))
+      return false;
+  } catch (const std::exception&) {
+    // So will transmit fail, which has a verdict for it.
+    return false;
+  }
+  meter_.count_again(terms.envelope, operation);
+  return true;
+}
+
 Reply LocalLink::transmit(const device::Request& request) {
   const Reply reply = request.envelope.is_multicast() ? multicast(request) : send(request);
   if (reply.verdict == Verdict::kDone) {
@@ -125,7 +144,7 @@ Reply LocalLink::send(const device::Request& request) {
     const bool known = target_.qp != nullptr && target_.qp_num == qp_num && registry_.is_alive(target_.process) &&
                        target_.qp->qp_num.load(std::memory_order_relaxed) == qp_num;
     const Verdict found = known ? Verdict::kDone : resolve(qp_num);
-    if (registry_.has_had_outage().load(std::memory_order_relaxed)) [[unlikely]] {
+    if (has_had_outage_.load(std::memory_order_relaxed)) [[unlikely]] {
       const device::PortId far = found == Verdict::kDone ? target_port(request.envelope) : 0;
       if (registry_.is_cut(request.envelope.port, far))
         return {.verdict = Verdict::kNoAnswer, .cause = device::Cause::kInjected};
@@ -147,7 +166,11 @@ Reply LocalLink::deliver(const device::Request& request) {
     const device::Announcement announced(target_.host->header(), agent_.id, device::Subject::qp(target_.index),
                                          registry_);
     if (!announced) return {Verdict::kPending};
+    habit_ = announced.habit();
     const Reply reply = respond(*target_.host, *target_.qp, xrc_targets_, request, agent_);
+    const bool is_connected = request.envelope.qp_type == IBV_QPT_RC || request.envelope.qp_type == IBV_QPT_UC;
+    if (reply.verdict == Verdict::kDone && is_connected && !(circuit_ && circuit_->is_current()))
+      circuit_.emplace(*target_.host, *target_.qp, request.envelope, agent_);
     if (reply.verdict != Verdict::kUnreachable) return reply;
   }
   outbox_.post(*target_.peer, target_.index, request, agent_);

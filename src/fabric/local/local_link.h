@@ -1,5 +1,7 @@
 #pragma once
 
+#include "device/announcement.h"
+#include "device/circuit.h"
 #include "fabric/local/mailbox.h"
 #include "fabric/local/peers.h"
 
@@ -22,6 +24,8 @@ class LocalLink final : public device::Link {
   std::optional<bool> leads_to(uint32_t qp_num, const device::Gid& gid);
   [[nodiscard]] Meter& meter() { return meter_; }
   device::Reply transmit(const device::Request& request) override;
+  bool relay(const device::RequesterAttributes& terms, const device::Operation& operation, uintptr_t bytes) override;
+  void close_circuit() override { circuit_.reset(); }
   void abandon() override {
     outbox_.withdraw();
     next_member_ = 0;
@@ -35,6 +39,7 @@ class LocalLink final : public device::Link {
     uint32_t qp_num = 0;
     uint32_t index = 0;
     ProcessId process = 0;
+    const Member* member = nullptr;
     device::QpRecord* qp = nullptr;
     device::Host* host = nullptr;
     std::shared_ptr<Peer> peer;  // null if the QP is this process's
@@ -48,11 +53,14 @@ class LocalLink final : public device::Link {
   void forget_target();
 
   const Registry& registry_;
+  const std::atomic<bool>& has_had_outage_ = registry_.has_had_outage();
   Peers& peers_;
   device::Host& own_;
   XrcTargets& xrc_targets_;
   device::Agent agent_;
   Target target_;
+  std::optional<device::Circuit> circuit_;  // to `target_`, which has answered this link
+  device::Announcement::Habit habit_;
   Outbox outbox_;
   Meter meter_;
   uint32_t next_member_ = 0;  // the hold that a multicast has got to

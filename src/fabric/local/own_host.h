@@ -26,6 +26,7 @@ class OwnHost : public MemberHost {
 
   device::Moved move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message) override;
   device::Moved apply(device::Place place, const device::Operation& atomic, uint64_t& original) override;
+  device::Mapping map(device::Place place) final { return device::Mapping::in_place(*place.region); }
   bool signal(const os::FileRef& channel, uint32_t token) final;
 };
 

@@ -77,21 +77,36 @@ const os::Window* Peer::window_onto(const device::Extent& extent) {
   return &run.window;
 }
 
-Peer::Stretch Peer::stretch_at(device::Place place, size_t length) {
+const device::Extent* Peer::extent_from(device::Place place) {
   const uint32_t count = place.region->extent_count;
-  if (count == 0) return {length, 0};
+  if (count == 0) return nullptr;
   const std::span extents(&segment().at<device::Extent>(place.region->extents, count * sizeof(device::Extent)), count);
   const auto extent = std::partition_point(extents.begin(), extents.end(),
                                            [&](const device::Extent& one) { return one.range.end <= place.address; });
-  if (extent == extents.end()) return {length, 0};
-  if (place.address < extent->range.begin) return {std::min(length, extent->range.begin - place.address), 0};
+  return extent == extents.end() ? nullptr : &*extent;
+}
 
-  length = std::min(length, extent->range.end - place.address);
-  const os::Window* window = window_onto(*extent);
-  if (window == nullptr) return {length, 0};
-  const uint64_t distance = place.address - extent->run.begin;
-  os::require(distance < window->range().size() && length <= window->range().size() - distance, EIO);
-  return {length, window->range().begin + distance};
+device::Mapping Peer::map(const device::Extent& extent) {
+  const os::Window* window = window_onto(extent);
+  if (window == nullptr) return {};
+  const os::Range range = extent.range;
+  const uint64_t distance = range.begin - extent.run.begin;
+  os::require(distance < window->range().size() && range.size() <= window->range().size() - distance, EIO);
+  return {range, window->range().begin + distance};
+}
+
+device::Mapping Peer::map(device::Place place) {
+  const device::Extent* extent = extent_from(place);
+  return extent != nullptr && extent->range.begin <= place.address ? map(*extent) : device::Mapping{};
+}
+
+Peer::Stretch Peer::stretch_at(device::Place place, size_t length) {
+  const device::Extent* extent = extent_from(place);
+  if (extent == nullptr) return {length, 0};
+  if (place.address < extent->range.begin) return {std::min(length, extent->range.begin - place.address), 0};
+  const device::Mapping mapping = map(*extent);
+  return {std::min(length, extent->range.end - place.address),
+          mapping.address == 0 ? 0 : mapping.address + (place.address - mapping.range.begin)};
 }
 
 [[gnu::flatten]] Moved Peer::move(Direction direction, device::Place place, device::Spans spans, bool ends_message) {

@@ -19,6 +19,7 @@ class Peer final : public MemberHost {
 
   device::Moved move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message) override;
   device::Moved apply(device::Place place, const device::Operation& atomic, uint64_t& original) override;
+  device::Mapping map(device::Place place) override;
   bool signal(const os::FileRef& channel, uint32_t token) override;
 
   [[nodiscard]] pid_t pid() const { return pid_; }
@@ -40,6 +41,9 @@ class Peer final : public MemberHost {
     uintptr_t direct;
   };
 
+  // The first of the region's extents that ends after `place`. Null if there is none.
+  const device::Extent* extent_from(device::Place place);
+  device::Mapping map(const device::Extent& extent);
   Stretch stretch_at(device::Place place, size_t length);
   const os::Window* window_onto(const device::Extent& extent);
   device::Moved move_by_kernel(device::Direction direction, uintptr_t address, device::Spans spans, bool ends_message);

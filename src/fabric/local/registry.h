@@ -40,6 +40,9 @@ struct alignas(os::kCacheLine) Member {
   std::atomic<uint32_t> notices_read;
   std::atomic<uint32_t> binding_count;
   std::array<Binding, adapter::kMaxAdapters> bindings;
+
+  // In this order: a newcomer to the place changes the id before it takes the mutex.
+  [[nodiscard]] bool is(ProcessId process) const { return life.held() && id == process; }
 };
 
 struct PortOutages {
@@ -74,7 +77,7 @@ struct AdapterRecord {
 struct TrafficRecord {
   std::atomic<uint32_t> settlements_begun;
   std::atomic<uint32_t> settlements_ended;
-  SharedPool<Tally, 1 << 14> tallies;
+  SharedPool<Tally, 1 << 17> tallies;
 };
 
 // See holds.h.
@@ -130,11 +133,7 @@ class Registry final : public device::Membership {
   void leave(ProcessId self);
 
   [[nodiscard]] Member& member(ProcessId process) const { return layout_->members[slot_of(process)]; }
-  [[nodiscard]] bool is_alive(ProcessId process) const override {
-    const Member& place = member(process);
-    // In this order: a newcomer to the place changes the id before it takes the mutex.
-    return place.life.held() && place.id == process;
-  }
+  [[nodiscard]] bool is_alive(ProcessId process) const override { return member(process).is(process); }
   [[nodiscard]] bool is_gone(ProcessId process) const override;
   [[nodiscard]] std::string describe(ProcessId process) const override;
   [[nodiscard]] pid_t pid_of(ProcessId process) const override;

@@ -26,7 +26,7 @@ void for_each_share(const Tally& tally, Visit visit) {
 }
 
 // Moves the counts to the ports' totals.
-void settle(const Registry& registry, Tally& tally) {
+[[gnu::noinline]] void settle(const Registry& registry, Tally& tally) {
   TrafficRecord& traffic = registry.traffic();
   // Before and after, so that a reader who may have seen a count twice, or not at all, looks again.
   ++traffic.settlements_begun;
@@ -61,12 +61,18 @@ void Meter::select(device::PortId near, device::PortId far) {
 
 void Meter::count(device::PortId near, device::PortId far, const device::Request& request, uint32_t bytes) {
   select(near, far);
-  const uint32_t packets = device::packets_for(bytes, request.envelope.mtu);
-  const bool fetches = request.operation.fetches();
+  add(request.envelope, request.operation, bytes, far != 0);
+}
+
+void Meter::add(const device::Envelope& envelope, const device::Operation& operation, uint32_t bytes,
+                bool is_delivered) {
+  Tally& tally = *tally_;
+  const uint32_t packets = device::packets_for(bytes, envelope.mtu);
+  const bool fetches = operation.fetches();
   const auto outward = [&](Flow<Tally::Count>& flow) { fetches ? note(flow, 0, 1) : note(flow, bytes, packets); };
-  outward(tally_->sent);
-  if (far != 0) outward(tally_->delivered);
-  if (far != 0 && fetches) note(tally_->fetched, bytes, packets);
+  outward(tally.sent);
+  if (is_delivered) outward(tally.delivered);
+  if (is_delivered && fetches) note(tally.fetched, bytes, packets);
   if (tally_ == &spare_) [[unlikely]]
     settle(registry_, spare_);
 }

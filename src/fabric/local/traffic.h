@@ -43,6 +43,10 @@ class Meter {
 
   // `far` is 0 if the piece reached no port.
   void count(device::PortId near, device::PortId far, const device::Request& request, uint32_t bytes);
+  // A whole request that has been delivered, between the same ports as the last.
+  void count_again(const device::Envelope& envelope, const device::Operation& operation) {
+    add(envelope, operation, operation.length, true);
+  }
   // For each receiver of a multicast, which has been counted as sent once.
   void count_copy(device::PortId near, device::PortId far, uint32_t bytes);
 
@@ -50,6 +54,7 @@ class Meter {
   void count_packet(device::PortId near, bool was_sent, uint32_t bytes);
 
  private:
+  void add(const device::Envelope& envelope, const device::Operation& operation, uint32_t bytes, bool is_delivered);
   void select(device::PortId near, device::PortId far);
 
   Registry& registry_;

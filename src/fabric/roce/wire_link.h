@@ -18,6 +18,10 @@ class WireLink final : public device::Link {
 
   void prepare(const device::Envelope& envelope) override;
   device::Reply transmit(const device::Request& request) override;
+  bool relay(const device::RequesterAttributes& terms, const device::Operation& operation, uintptr_t bytes) override {
+    return !qp_.is_remote && local_->relay(terms, operation, bytes);
+  }
+  void close_circuit() override { local_->close_circuit(); }
   void abandon() override;
   [[nodiscard]] pid_t last_pid() const override { return is_remote_ ? 0 : local_->last_pid(); }
   void visit(uint32_t qp_num, const std::function<void(device::Host&, device::QpRecord&)>& visit) override {

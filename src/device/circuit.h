@@ -1,0 +1,81 @@
+// The responder's answer to the usual request of a connected QP, from checks that it has made already.
+#pragma once
+
+#include <optional>
+
+#include "device/copy.h"
+#include "device/cq_ring.h"
+#include "device/key_memo.h"
+#include "device/responder.h"
+
+namespace softhca::device {
+
+// Whether a QP accepts its peer, and whether a key covers a range, cannot change within an epoch of their host. So a
+// circuit asks once, and for each request checks only the epoch, the state, the PSN, the bounds and the receive. It
+// decides no refusal: what it cannot carry at once it leaves, undone, to `respond`.
+class Circuit {
+ public:
+  // The caller is announced in `host`, here and below.
+  Circuit(Host& host, QpRecord& qp, const Envelope& envelope, const Agent& agent);
+
+  [[nodiscard]] bool is_current() const { return header_.epoch == epoch_; }
+
+  // `bytes` are the request's, in this process, and there are some.
+  bool carry(const Envelope& envelope, const Operation& operation, uint32_t psn, uintptr_t bytes) {
+    if (!is_open_ || !can_receive(qp_.state) || psn != qp_.expected_psn) return false;
+    if (operation.opcode != IBV_WR_RDMA_WRITE && !operation.is_read())
+      return carry_to_receive(envelope, operation, psn, bytes);
+    if (!reach_target(operation, bytes)) return false;
+    qp_.expected_psn = operation.psn_after(psn, envelope.mtu);
+    return true;
+  }
+
+ private:
+  bool reach_target(const Operation& operation, uintptr_t bytes) {
+    const bool reads = operation.is_read();
+    const uint32_t rights = reads ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+    const ibv_sge wanted{operation.remote_address, operation.length, operation.rkey};
+    const uintptr_t target = (rights_ & rights) != 0 ? find(target_, Use::kTarget, rights, wanted) : 0;
+    if (target == 0) return false;
+    copy_bytes(reads ? bytes : target, reads ? target : bytes, operation.length, true);
+    if (!reads) count_arrival(header_);
+    return true;
+  }
+
+  enum class Use : uint8_t { kTarget, kSink, kCarriedSink };
+
+  uintptr_t find(KeyMemo& memo, Use use, uint32_t rights, ibv_sge bytes) {
+    const uintptr_t address = memo.recall(epoch_, rights, bytes);
+    return address != 0 ? address : look_up(memo, use, rights, bytes);
+  }
+  uintptr_t look_up(KeyMemo& memo, Use use, uint32_t rights, ibv_sge bytes);
+
+  bool carry_to_receive(const Envelope& envelope, const Operation& operation, uint32_t psn, uintptr_t bytes);
+  bool place_send(ReceiveWqe& wqe, uint32_t length, uintptr_t bytes);
+  [[nodiscard]] ReceiveWqe& wqe(uint32_t slot) const {
+    return *reinterpret_cast<ReceiveWqe*>(wqes_ + size_t{slot} * stride_);
+  }
+  [[nodiscard]] uint32_t slot_after(uint32_t slot) const { return slot + 1 == slots_ ? 0 : slot + 1; }
+
+  Header& header_;
+  QpRecord& qp_;
+  uint64_t epoch_;
+  bool is_open_;
+  uint32_t rights_;
+  KeyMemo target_;
+
+  // Null unless the QP's receives are a plain ring.
+  ReceiveQueueRecord* receives_ = nullptr;
+  std::byte* wqes_ = nullptr;
+  uint32_t stride_ = 0;
+  uint32_t slots_ = 0;
+  uint32_t slot_ = 0;  // of `position_`
+  uint64_t position_ = 0;
+  uint64_t posted_ = 0;  // as last seen, since its line is the owner's
+  KeyMemo carried_sink_;
+  KeyMemo sink_;
+  CqWriter cq_;
+  Host& host_;
+};
+
+}  // namespace softhca::device
