@@ -160,12 +160,10 @@ void Manager::on_request(LineId line, const Message& request) {
   if (interface == nullptr || (listener->interface != nullptr && listener->interface != interface)) {
     return transmit(line, {.kind = Kind::kReject, .reason = Reason::kNoListener, .to = request.from});
   }
-  if (fabric_.registry().is_cut(interface->port_id(),
-                                Exchanges::has(line) ? fabric::Registry::kOtherHost : request.port))
-    return transmit(line, {.kind = Kind::kLost, .to = request.from});
   // A stranger can withdraw its requests faster than the program takes them.
   constexpr size_t kMostWaiting = 1 << 16;
-  if (listener->waiting.size() >= kMostWaiting) return transmit(line, {.kind = Kind::kLost, .to = request.from});
+  if (fabric_.registry().is_cut(interface->port_id(), request.port) || listener->waiting.size() >= kMostWaiting)
+    return transmit(line, {.kind = Kind::kLost, .to = request.from});
   if (!request.is_screened) {
     const device::Connection seen = show_observers(device::Connection::Stage::kRequested, *interface, 0);
     const Kind answer = seen.fate == Fate::kRejected ? Kind::kReject : Kind::kLost;
@@ -281,8 +279,7 @@ void Manager::reject(Id& id, uint8_t reason, const Parameters& parameters) {
 void Manager::on_reject(Id& id, Reason reason, const Parameters& parameters) {
   Event event = event_for(id, RDMA_CM_EVENT_REJECTED, id.is_iwarp() ? -ECONNREFUSED : static_cast<int>(reason));
   if (id.is_datagram()) {
-    // The statuses of a service lookup's reply: unsupported, and rejected.
-    event = event_for(id, RDMA_CM_EVENT_UNREACHABLE, reason == Reason::kNoListener ? 1 : 2);
+    event = event_for(id, RDMA_CM_EVENT_UNREACHABLE, lookup_status(reason));
     copy_private_data(id, Kind::kReject, parameters, event.response.param.ud);
   } else {
     copy_private_data(id, Kind::kReject, parameters, event.response.param.conn);
@@ -342,6 +339,8 @@ void Manager::receive(LineId line, const Message& message) {
     on_reply(*id, message);
   } else if (message.kind == Kind::kLost && state == State::kRequestSent) {
     on_lost(*id, message.silence);
+  } else if (message.kind == Kind::kGone) {
+    on_peer_gone(*id);
   } else if (message.kind == Kind::kReady && state == State::kReplySent) {
     notify(*id, IBV_EVENT_COMM_EST);
   } else if (message.kind == Kind::kReject) {
@@ -357,14 +356,14 @@ void Manager::receive(LineId line, const Message& message) {
 }
 
 // The kernel destroys the ids of a process that has ended, so its peers hear what that would have sent.
+void Manager::on_peer_gone(Id& id) {
+  const bool has_replied = id.state >= State::kEstablished || id.state == State::kReplyReceived;
+  has_replied ? on_disconnect_request(id) : on_reject(id, Reason::kConsumer);
+}
+
 void Manager::on_hang_up(LineId line) {
   for (auto& [serial, id] : ids_) {
-    if (id.line != line) continue;
-    if (id.state >= State::kEstablished || id.state == State::kReplyReceived) {
-      on_disconnect_request(id);
-    } else {
-      on_reject(id, Reason::kConsumer);
-    }
+    if (id.line == line) on_peer_gone(id);
   }
 }
 
@@ -378,7 +377,7 @@ void Manager::on_timeout(Id& id) {
     part(id, State::kTimewait);
     raise(id, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
   } else {
-    send(id, Kind::kReject, {}, Reason::kTimeout);
+    send(id, Kind::kReject, {}, Reason::kTimedOut);
     part(id, State::kClosed);
     raise(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
   }
@@ -391,19 +390,15 @@ void Manager::abandon(Id& id) {
   } else if (id.state == State::kDisconnectReceived) {
     send(id, Kind::kDisconnectReply);
   } else {
-    send(id, Kind::kReject, {}, id.state == State::kRequestSent ? Reason::kTimeout : Reason::kConsumer);
+    send(id, Kind::kReject, {}, id.state == State::kRequestSent ? Reason::kTimedOut : Reason::kConsumer);
   }
 }
 
 // The id will neither send nor receive another message.
 void Manager::part(Id& id, State state) {
   if (iwarp_connections_.erase(id.serial) != 0) process_.managed_qps().terminate(id.qp_num);
-  if (const LineId line = std::exchange(id.line, 0); id.is_passive) {
-    by_peer_.erase({line, id.peer});
-    if (Exchanges::has(line)) release(line);
-  } else {
-    release(line);
-  }
+  if (id.is_passive) by_peer_.erase({id.line, id.peer});
+  release(std::exchange(id.line, 0));
   enter(id, state, state == State::kTimewait ? device::scaled(kTimewait) : os::Duration{});
 }
 

@@ -52,7 +52,7 @@ Exchanges::Exchange& Exchanges::add(const fabric::roce::Route& route) {
 }
 
 void Exchanges::remove(Exchange& exchange) {
-  schedule(exchange, os::kNever);
+  timers_.stop(exchange.id);
   if (exchange.is_passive) by_requester_.erase({exchange.route.destination.bytes, exchange.peer_id});
   exchanges_.erase(uint32_t{exchange.id});
 }
@@ -71,16 +71,13 @@ void Exchanges::release(LineId line) {
   if (found == exchanges_.end()) return;
   Exchange& exchange = found->second;
   exchange.is_released = true;
-  if (exchange.has_given_final_answer())
-    return schedule(exchange, exchange.gives_up_at = os::Clock::now() + 2 * kLongestInterval);
-  if (!exchange.has_sent(MadKind::kDreq) || exchange.due == os::kNever) remove(exchange);
+  if (exchange.has_given_final_answer()) return wait(exchange, Wait::kForRepetitions, 2 * kLongestInterval);
+  if (!exchange.has_sent(MadKind::kDreq) || exchange.wait == Wait::kNone) remove(exchange);
 }
 
-void Exchanges::schedule(Exchange& exchange, os::Instant when) {
-  timers_.erase({std::exchange(exchange.due, when), exchange.id});
-  if (when == os::kNever) return;
-  timers_.emplace(when, exchange.id);
-  task_.attend_at(when);
+void Exchanges::wait(Exchange& exchange, Wait what, os::Duration time) {
+  exchange.wait = what;
+  what == Wait::kNone ? timers_.stop(exchange.id) : timers_.start(exchange.id, time);
 }
 
 Exchanges::Mad Exchanges::mad_for(const Exchange& exchange, MadKind kind) const {
@@ -109,8 +106,7 @@ void Exchanges::send(LineId line, const Message& message) {
   if (message.kind == Message::Kind::kLost) {
     // Its repetitions are ignored for so long, and then count as a new request.
     exchange.is_released = true;
-    return schedule(exchange,
-                    exchange.gives_up_at = os::Clock::now() + (message.silence != os::Duration{} ? kPatience : 0s));
+    return wait(exchange, Wait::kForRepetitions, message.silence != os::Duration{} ? kPatience : 0s);
   }
   const bool is_lookup =
       exchange.is_passive ? exchange.request.kind == MadKind::kSidrReq : message.qp_type == IBV_QPT_UD;
@@ -133,60 +129,57 @@ void Exchanges::send(LineId line, const Message& message) {
 void Exchanges::transmit(Exchange& exchange, const Mad& mad) {
   exchange.last = mad;
   management_.send(exchange.route, mad);
-  if (mad.kind == MadKind::kRtu) return keep_alive(exchange);
+  if (mad.kind == MadKind::kRtu) return wait(exchange, Wait::kKeepAlive, kKeepAlive);
   const bool awaits_answer = mad.is_request() || mad.kind == MadKind::kRep || mad.kind == MadKind::kDreq;
-  exchange.interval = kFirstInterval;
+  if (!awaits_answer) return wait(exchange, Wait::kNone);
   exchange.gives_up_at = os::Clock::now() + device::scaled(kPatience);
-  schedule(exchange, awaits_answer ? os::Clock::now() + kFirstInterval : os::kNever);
+  wait(exchange, Wait::kForAnswer, exchange.interval = kFirstInterval);
 }
 
-// An MRA that answers nothing is ignored by a peer that has the connection, and by Linux in any case.
-void Exchanges::keep_alive(Exchange& exchange) {
-  exchange.interval = {};
-  schedule(exchange, os::Clock::now() + kKeepAlive);
+void Exchanges::on_timeout(Exchange& exchange) {
+  if (exchange.wait == Wait::kKeepAlive) {
+    // An MRA that answers nothing is ignored by a peer that has the connection, and by Linux in any case.
+    Mad question = mad_for(exchange, MadKind::kMra);
+    question.subject = Mad::kOfOther;
+    management_.send(exchange.route, question);
+    wait(exchange, Wait::kKeepAlive, kKeepAlive);
+  } else if (exchange.wait == Wait::kForAnswer && os::Clock::now() < exchange.gives_up_at) {
+    management_.send(exchange.route, *exchange.last);
+    wait(exchange, Wait::kForAnswer, exchange.interval = std::min(2 * exchange.interval, kLongestInterval));
+  } else {
+    // The manager has a timer of its own for what it still holds.
+    exchange.is_released ? remove(exchange) : wait(exchange, Wait::kNone);
+  }
 }
 
 void Exchanges::attend() {
-  for (const os::Instant now = os::Clock::now(); !timers_.empty() && timers_.begin()->first <= now;) {
-    Exchange& exchange = exchanges_.at(timers_.begin()->second);
-    if (!exchange.last || (exchange.interval != os::Duration{} && now >= exchange.gives_up_at)) {
-      // The manager has a timer of its own for what it still holds.
-      exchange.is_released ? remove(exchange) : schedule(exchange, os::kNever);
-    } else if (exchange.interval == os::Duration{}) {
-      Mad question = mad_for(exchange, MadKind::kMra);
-      question.subject = Mad::kOfOther;
-      management_.send(exchange.route, question);
-      keep_alive(exchange);
-    } else {
-      management_.send(exchange.route, *exchange.last);
-      exchange.interval = std::min(2 * exchange.interval, kLongestInterval);
-      schedule(exchange, now + exchange.interval);
-    }
-  }
-  if (!timers_.empty()) task_.attend_at(timers_.begin()->first);
+  timers_.run([&](Timers::Key id) { on_timeout(exchanges_.at(id)); });
 }
 
-void Exchanges::tell(const Exchange& exchange, std::optional<Message> message) {
-  if (message) {
-    message->from = kOnWire | exchange.id;
-    if (message->kind != Message::Kind::kRequest) message->to = exchange.serial;
-  }
-  told_.emplace_back(kOnWire | exchange.id, message);
+Message Exchanges::message_for(const Exchange& exchange, const Mad& mad) const {
+  return message_from_wire(mad, exchange.request, exchange.route, netdev_.index);
+}
+
+// The line also stands for the far end's id.
+void Exchanges::tell(const Exchange& exchange, Message message) {
+  message.from = kOnWire | exchange.id;
+  if (message.kind != Message::Kind::kRequest) message.to = exchange.serial;
+  told_.push_back(message);
   process_.host().call_attention(watcher_);
 }
 
 void Exchanges::receive(const std::function<void(LineId, const Message*)>& deliver) {
   while (!told_.empty()) {
-    const auto [line, message] = told_.front();
+    const Message message = told_.front();
     told_.pop_front();
-    deliver(line, message ? &*message : nullptr);
+    deliver(message.from, &message);
   }
 }
 
 bool Exchanges::take_request(const Mad& mad, const fabric::roce::Route& route, Serial listener) {
   if (const auto known = by_requester_.find({route.destination.bytes, mad.sender}); known != by_requester_.end()) {
     const Exchange& exchange = exchanges_.at(known->second);
-    if (exchange.has_given_final_answer() || (exchange.has_sent(MadKind::kRep) && exchange.interval != os::Duration{}))
+    if (exchange.has_given_final_answer() || (exchange.has_sent(MadKind::kRep) && exchange.wait == Wait::kForAnswer))
       management_.send(route, *exchange.last);
     return true;
   }
@@ -205,35 +198,36 @@ bool Exchanges::take_request(const Mad& mad, const fabric::roce::Route& route, S
   exchange.peer_id = mad.sender;
   exchange.peer_qp = mad.qp_num;
   by_requester_[{route.destination.bytes, mad.sender}] = exchange.id;
-  Message message = message_from_wire(mad, exchange.request, route, netdev_.index);
+  Message message = message_for(exchange, mad);
   message.to = listener;
+  message.port = fabric::Registry::kOtherHost;
   tell(exchange, message);
   return true;
 }
 
 void Exchanges::take_rejection(Exchange& exchange, const Mad& mad) {
   // Servers tell their port before they listen, and count on a real client's slowness. So the first is repeated.
-  const bool is_unheard = mad.reason == (mad.kind == MadKind::kRej ? Mad::kNoListener : Mad::kSidrUnsupported);
+  const bool is_unheard =
+      mad.kind == MadKind::kRej ? mad.reason == Mad::kNoListener : mad.reason == Mad::kSidrUnsupported;
   if (is_unheard && exchange.is_requesting() && exchange.interval == kFirstInterval) return;
-  schedule(exchange, os::kNever);
+  wait(exchange, Wait::kNone);
   if (exchange.is_released) return remove(exchange);
-  if (mad.kind == MadKind::kRej && mad.reason == Mad::kUnknownId) return tell(exchange, std::nullopt);
-  tell(exchange, message_from_wire(mad, exchange.request, exchange.route, netdev_.index));
+  if (mad.kind == MadKind::kRej && mad.reason == Mad::kUnknownId) return tell(exchange, {.kind = Message::Kind::kGone});
+  tell(exchange, message_for(exchange, mad));
 }
 
 bool Exchanges::take(const Mad& mad, const fabric::roce::Route& route, uint64_t listener) {
   if (mad.is_request()) return take_request(mad, route, listener);
   uint32_t id = mad.receiver;
-  // A requester that gives up does not know our id yet.
   if (const auto known = by_requester_.find({route.destination.bytes, mad.sender});
-      id == 0 && known != by_requester_.end())
+      mad.is_withdrawal() && known != by_requester_.end())
     id = known->second;
   const auto found = exchanges_.find(id);
   if (found == exchanges_.end()) return false;
   Exchange& exchange = found->second;
   if (route.destination != exchange.route.destination || (!exchange.is_requesting() && mad.sender != exchange.peer_id))
     return false;
-  const auto pass_up = [&] { tell(exchange, message_from_wire(mad, exchange.request, exchange.route, netdev_.index)); };
+  const auto pass_up = [&] { tell(exchange, message_for(exchange, mad)); };
 
   if (mad.kind == MadKind::kRej || (mad.kind == MadKind::kSidrRep && mad.reason != 0)) {
     take_rejection(exchange, mad);
@@ -242,22 +236,22 @@ bool Exchanges::take(const Mad& mad, const fabric::roce::Route& route, uint64_t 
       return mad.kind == MadKind::kMra;
     exchange.peer_id = mad.sender;
     exchange.peer_qp = mad.qp_num;
-    keep_alive(exchange);
+    wait(exchange, Wait::kKeepAlive, kKeepAlive);
     pass_up();
   } else if (mad.kind == MadKind::kRep && exchange.has_sent(MadKind::kRtu)) {
     management_.send(exchange.route, *exchange.last);
   } else if (mad.kind == MadKind::kRtu && exchange.has_sent(MadKind::kRep)) {
-    keep_alive(exchange);
+    wait(exchange, Wait::kKeepAlive, kKeepAlive);
     pass_up();
   } else if (exchange.is_released) {
     if (mad.kind == MadKind::kDrep) remove(exchange);
     return mad.kind != MadKind::kDreq;
   } else if (mad.kind == MadKind::kDreq && exchange.last && !std::exchange(exchange.has_disconnect_request, true)) {
     exchange.disconnect_transaction = mad.transaction;
-    schedule(exchange, os::kNever);
+    wait(exchange, Wait::kNone);
     pass_up();
   } else if (mad.kind == MadKind::kDrep && exchange.has_sent(MadKind::kDreq)) {
-    schedule(exchange, os::kNever);
+    wait(exchange, Wait::kNone);
     pass_up();
   }
   return true;
@@ -268,19 +262,18 @@ void Exchanges::on_unreachable(uint32_t id, const adapter::IpAddress& host, int 
   if (!exchanges_.contains(id) || exchanges_.at(id).route.destination != host) return;
   for (auto next = exchanges_.begin(); next != exchanges_.end();) {
     Exchange& exchange = (next++)->second;
-    if (exchange.route.destination != host || exchange.due == os::kNever) continue;
+    if (exchange.route.destination != host || exchange.wait == Wait::kNone) continue;
     if (error == ECONNREFUSED) {
       const uint16_t reason = exchange.is_requesting() ? Mad::kNoListener : Mad::kUnknownId;
       take_rejection(exchange, {.kind = MadKind::kRej, .reason = reason});
     } else if (error == EHOSTUNREACH && exchange.is_requesting()) {
-      tell(exchange, Message{.kind = Message::Kind::kLost, .silence = 1ns});
+      tell(exchange, {.kind = Message::Kind::kLost, .silence = 1ns});
     }
   }
 }
 
 // As the kernel would, which destroys a process's ids.
 void Exchanges::before_exit() {
-  constexpr uint16_t kConsumer = 28;
   for (auto& [id, exchange] : exchanges_) {
     if (exchange.is_released || exchange.request.kind != MadKind::kReq) continue;
     MadKind kind =
@@ -288,7 +281,7 @@ void Exchanges::before_exit() {
     if (exchange.has_disconnect_request) kind = MadKind::kDrep;
     if (kind == MadKind::kRej && exchange.has_sent(MadKind::kDreq)) continue;
     Mad goodbye = mad_for(exchange, kind);
-    goodbye.reason = exchange.is_requesting() ? Mad::kTimedOut : kConsumer;
+    goodbye.reason = exchange.is_requesting() ? Mad::kTimedOut : Mad::kConsumer;
     management_.send(exchange.route, goodbye);
   }
 }

@@ -1,12 +1,12 @@
 // Carries the connection manager's messages to other hosts, as datagrams that are repeated until they are answered.
-// To the manager each connection's exchange is a line, which delivers once and hangs up when the peer is gone.
+// To the manager each connection's exchange is a line, which delivers once, and says kGone in place of hanging up.
 #pragma once
 
 #include <deque>
 #include <map>
-#include <set>
 
 #include "cm/lines.h"
+#include "cm/timers.h"
 #include "device/process.h"
 #include "fabric/roce/roce_fabric.h"
 
@@ -26,7 +26,7 @@ class Exchanges final : private fabric::roce::Management::Client, private device
   [[nodiscard]] const adapter::Netdev& netdev() const { return netdev_; }
   [[nodiscard]] fabric::roce::Management& management() { return management_; }
 
-  // As those of Lines. A line that a request has opened is released too.
+  // As those of Lines, but a line that a request has opened must be released too.
   LineId open(const Terminus& near, const Terminus& far, uint16_t space);
   void release(LineId line);
   void send(LineId line, const Message& message);
@@ -35,6 +35,14 @@ class Exchanges final : private fabric::roce::Management::Client, private device
  private:
   using Mad = fabric::roce::Mad;
   static constexpr LineId kOnWire = LineId{1} << 63;
+
+  // What an exchange's timer is for.
+  enum class Wait : uint8_t {
+    kNone,
+    kForAnswer,       // to repeat the last datagram
+    kKeepAlive,       // to ask whether the peer still knows the connection
+    kForRepetitions,  // to forget a request that has been dealt with
+  };
 
   struct Exchange {
     uint32_t id;
@@ -48,9 +56,9 @@ class Exchanges final : private fabric::roce::Management::Client, private device
     bool is_released;
     bool has_disconnect_request;
     uint64_t disconnect_transaction;
-    os::Duration interval;
+    Wait wait;
+    os::Duration interval;  // with kForAnswer: until the next repetition
     os::Instant gives_up_at;
-    os::Instant due = os::kNever;
 
     [[nodiscard]] bool has_sent(Mad::Kind kind) const { return last && last->kind == kind; }
     [[nodiscard]] bool has_given_final_answer() const {
@@ -68,12 +76,12 @@ class Exchanges final : private fabric::roce::Management::Client, private device
   void remove(Exchange& exchange);
   [[nodiscard]] Mad mad_for(const Exchange& exchange, Mad::Kind kind) const;
   void transmit(Exchange& exchange, const Mad& mad);
-  void schedule(Exchange& exchange, os::Instant when);
-  void keep_alive(Exchange& exchange);
+  void wait(Exchange& exchange, Wait what, os::Duration time = {});
+  void on_timeout(Exchange& exchange);
   bool take_request(const Mad& mad, const fabric::roce::Route& route, Serial listener);
   void take_rejection(Exchange& exchange, const Mad& mad);
-  // With no message, the line hangs up.
-  void tell(const Exchange& exchange, std::optional<Message> message);
+  [[nodiscard]] Message message_for(const Exchange& exchange, const Mad& mad) const;
+  void tell(const Exchange& exchange, Message message);
 
   device::Process& process_;
   fabric::roce::Management& management_;
@@ -82,9 +90,9 @@ class Exchanges final : private fabric::roce::Management::Client, private device
   device::TaskId watcher_;
   std::map<uint32_t, Exchange> exchanges_;
   std::map<std::pair<std::array<uint8_t, 16>, uint32_t>, uint32_t> by_requester_;
-  std::set<std::pair<os::Instant, uint32_t>> timers_;
-  std::deque<std::pair<LineId, std::optional<Message>>> told_;
+  std::deque<Message> told_;
   device::Progress::Enrolment task_;
+  Timers timers_{task_};
 };
 
 }  // namespace softhca::cm

@@ -43,7 +43,6 @@ struct Id {
   uint16_t space = 0;
   ibv_qp_type qp_type{};
   State state = State::kIdle;
-  os::Instant deadline = os::kNever;
 
   uint8_t tos = 0;
   std::optional<uint8_t> ack_timeout;

@@ -1,9 +1,9 @@
 #include "cm/interfaces.h"
 
-#include <ifaddrs.h>
-
 #include <algorithm>
 #include <cstring>
+
+#include "fabric/roce/netdev.h"
 
 namespace softhca::cm {
 
@@ -46,16 +46,7 @@ Interfaces::Interfaces(device::Process& process, const std::deque<device::Device
 }
 
 bool Interfaces::is_machine_address(const adapter::IpAddress& address) {
-  if (!machine_addresses_) {
-    ifaddrs* first = nullptr;
-    os::checked(getifaddrs(&first));
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
-    machine_addresses_.emplace();
-    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-      const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
-      if (family == AF_INET || family == AF_INET6) machine_addresses_->push_back(from_sockaddr(entry->ifa_addr).ip);
-    }
-  }
+  if (!machine_addresses_) machine_addresses_ = fabric::roce::machine_addresses();
   return std::count(machine_addresses_->begin(), machine_addresses_->end(), address) != 0;
 }
 
@@ -93,15 +84,8 @@ SocketAddress from_sockaddr(const sockaddr* address) {
 }
 
 sockaddr_in6 to_sockaddr(const SocketAddress& address) {
-  sockaddr_in6 result{.sin6_family = address.family, .sin6_port = htons(address.port)};
-  if (address.family == AF_INET6) {
-    result.sin6_addr = std::bit_cast<in6_addr>(address.ip);
-    result.sin6_scope_id = address.scope;
-  } else if (address.family == AF_INET) {
-    const sockaddr_in v4{AF_INET, htons(address.port), {htonl(address.ip.ipv4())}};
-    std::memcpy(&result, &v4, sizeof v4);
-  }
-  return result;
+  if (address.family == AF_INET) return fabric::roce::socket_address(address.ip, address.port);
+  return {address.family, htons(address.port), 0, std::bit_cast<in6_addr>(address.ip), address.scope};
 }
 
 }  // namespace softhca::cm

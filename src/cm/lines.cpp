@@ -62,7 +62,7 @@ LineId Lines::open(device::ProcessId to) {
 
 void Lines::release(LineId id) {
   const auto found = lines_.find(id);
-  if (found == lines_.end()) return;
+  if (found == lines_.end() || found->second.opened_to == 0) return;
   if (--found->second.users == 0 && found->second.unsent.empty()) close(id);
 }
 

@@ -28,6 +28,7 @@ class Lines {
 
   // 0 if nobody answers. The line stays open until each call has been matched by one of `release`.
   LineId open(device::ProcessId to);
+  // A line that the other process opened is left to that one.
   void release(LineId id);
   // To a line that has hung up, nothing is sent.
   void send(LineId id, const Message& message);

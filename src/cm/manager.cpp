@@ -128,11 +128,7 @@ void Manager::enter(Id& id, State state, os::Duration patience) {
     task_.attend_at(os::Clock::now());
   }
   id.state = state;
-  timers_.erase({std::exchange(id.deadline, os::kNever), id.serial});
-  if (patience == os::Duration{}) return;
-  id.deadline = os::Clock::now() + patience;
-  timers_.emplace(id.deadline, id.serial);
-  task_.attend_at(id.deadline);
+  patience != os::Duration{} ? timers_.start(id.serial, patience) : timers_.stop(id.serial);
 }
 
 void Manager::attend() {
@@ -151,12 +147,10 @@ void Manager::attend() {
   if (process_.take_review()) {
     for (auto& [serial, id] : ids_) offer_for_severing(id, device::Connection::Stage::kReviewed);
   }
-  for (const os::Instant now = os::Clock::now(); !timers_.empty() && timers_.begin()->first <= now;) {
-    Id& id = ids_.at(timers_.begin()->second);
-    enter(id, id.state);
+  timers_.run([&](Serial serial) {
+    Id& id = ids_.at(serial);
     id.state == State::kResolvingAddress ? continue_resolving(id) : on_timeout(id);
-  }
-  if (!timers_.empty()) task_.attend_at(timers_.begin()->first);
+  });
 }
 
 // A driver answers a catastrophic error by removing its device.

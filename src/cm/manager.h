@@ -6,6 +6,7 @@
 
 #include "cm/exchanges.h"
 #include "cm/id.h"
+#include "cm/timers.h"
 #include "device/observer.h"
 #include "fabric/local/local_fabric.h"
 
@@ -81,6 +82,7 @@ class Manager final : private device::Task {
   void on_reply(Id& id, const Message& reply);
   void on_reject(Id& id, Reason reason, const Parameters& parameters = {});
   void on_disconnect_request(Id& id);
+  void on_peer_gone(Id& id);
   void on_hang_up(LineId line);
   void on_timeout(Id& id);
   void establish_iwarp(Id& id);
@@ -104,13 +106,13 @@ class Manager final : private device::Task {
   std::vector<Id*> by_handle_;
   std::vector<uint32_t> free_handles_;
   std::map<std::pair<LineId, Serial>, Serial> by_peer_;  // ids that requests have made
-  std::set<std::pair<os::Instant, Serial>> timers_;
   std::set<Serial> iwarp_connections_;
   std::vector<Serial> newly_established_;  // that observers have not seen
   std::set<const Interface*> failed_;
   uint32_t last_group_ = 0;
   std::map<uint32_t, Group> groups_;
   device::Progress::Enrolment task_;
+  Timers timers_{task_};
   std::unique_ptr<Exchanges> exchanges_;  // null without --netdev
 };
 

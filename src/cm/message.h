@@ -5,6 +5,7 @@
 #include <rdma/rdma_cma_abi.h>
 
 #include "fabric/local/claims.h"
+#include "fabric/roce/mad.h"
 #include "os/clock.h"
 
 namespace softhca::cm {
@@ -19,8 +20,12 @@ using Serial = uint64_t;
 // Linux sends a message 16 times, 4.3 s apart.
 constexpr os::Duration kPatience = std::chrono::seconds(69);
 
-// InfiniBand's reasons for a rejection.
-enum class Reason : uint8_t { kTimeout = 4, kNoListener = 8, kConsumer = 28, kVendorOption = 35 };
+using Reason = fabric::roce::Mad::Reason;
+
+// What the refusal of a service lookup says instead.
+inline uint16_t lookup_status(Reason reason) {
+  return reason == Reason::kNoListener ? fabric::roce::Mad::kSidrUnsupported : fabric::roce::Mad::kSidrRejected;
+}
 
 struct Message {
   enum class Kind : uint8_t {
@@ -31,13 +36,13 @@ struct Message {
     kDisconnectRequest,
     kDisconnectReply,
     kLost,  // in place of silence: a fault has swallowed the request
+    kGone,  // likewise: the other end no longer exists
   };
 
   Kind kind;
   Reason reason;
   uint8_t qp_type;
   uint8_t tos;
-
   uint32_t psn;  // that the sender's QP expects first
   Serial from;
   Serial to;  // the listener, for a request; 0 before the reply has named the other end

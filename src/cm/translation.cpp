@@ -51,8 +51,7 @@ void describe_for_wire(const Message& message, Mad& mad) {
   const Bytes data = std::as_bytes(std::span(offer.private_data, offer.private_data_len));
   mad.private_data.assign(data.begin(), data.end());
   if (message.kind == Message::Kind::kReject) {
-    const uint16_t status = message.reason == Reason::kNoListener ? Mad::kSidrUnsupported : Mad::kSidrRejected;
-    mad.reason = mad.kind == Mad::Kind::kSidrRep ? status : static_cast<uint16_t>(message.reason);
+    mad.reason = mad.kind == Mad::Kind::kSidrRep ? lookup_status(message.reason) : uint16_t{message.reason};
   }
   if (message.kind != Message::Kind::kRequest && message.kind != Message::Kind::kReply) return;
   mad.qp_num = offer.qp_num;
@@ -77,7 +76,7 @@ Message message_from_wire(const Mad& mad, const Mad& request, const fabric::roce
   const ibv_qp_type connected = request.transport == 0 ? IBV_QPT_RC : IBV_QPT_UC;
   const bool is_lookup = request.kind == Mad::Kind::kSidrReq;
   Message message{.kind = kind_from_wire(mad),
-                  .reason = static_cast<Reason>(std::min<uint16_t>(mad.reason, UINT8_MAX)),
+                  .reason = static_cast<Reason>(mad.reason),
                   .qp_type = static_cast<uint8_t>(is_lookup ? IBV_QPT_UD : connected),
                   .tos = request.traffic_class,
                   .psn = mad.psn,

@@ -91,6 +91,30 @@ TEST(Connections, EachListenerOfAHostGetsItsOwn) {
   });
 }
 
+TEST(Connections, AWithdrawnRequestIsForgottenOnAnyLane) {
+  const Peer first_on_the_host(Shape{});
+  Peer peer(Shape{});
+  const std::string address = ipv4_of(peer.address().gid);
+  const uint16_t port = peer.run([] { return Server::instance().listener.listen("0.0.0.0"); });
+  const EventChannel events;
+  std::optional<CmId> client(std::in_place, events);
+  client->request(address.c_str(), port);
+  peer.run([] {
+    Server& own = Server::instance();
+    own.accepted.emplace(own.events, own.events.expect(RDMA_CM_EVENT_CONNECT_REQUEST));
+  });
+  const auto is_pending = [&] {
+    return peer.run([] {
+      ibv_qp_attr attributes{.qp_state = IBV_QPS_RTR};
+      int mask = 0;
+      return rdma_init_qp_attr(Server::instance().accepted->get(), &attributes, &mask) == 0;
+    });
+  };
+  EXPECT_TRUE(is_pending());
+  client.reset();
+  EXPECT_TRUE(eventually([&] { return !is_pending(); }));
+}
+
 TEST(Connections, APeerThatEndsOrIsKilledDisconnects) {
   std::optional<Peer> neighbour;
   for (const bool is_killed : {false, true, true}) {

@@ -19,18 +19,22 @@ struct Mad {
   enum class Kind : uint16_t { kReq = 0x10, kMra, kRej, kRep, kRtu, kDreq, kDrep, kSidrReq, kSidrRep };
   // Which message a REJ or an MRA answers.
   enum Subject : uint8_t { kOfReq, kOfRep, kOfOther };
+  // Of a REJ. A peer may give others.
+  enum Reason : uint16_t {
+    kTimedOut = 4,
+    kUnknownId = 6,
+    kNoListener = 8,
+    kInvalidMtu = 26,
+    kConsumer = 28,
+    kVendorOption = 35,
+  };
+  // Of a SIDR_REP that is a refusal.
+  enum SidrStatus : uint16_t { kSidrUnsupported = 1, kSidrRejected = 2 };
 
   static constexpr size_t kKindAt = 16;
   // Where the two ids are. A SIDR's one id is in the first place, whichever end sends it.
   static constexpr size_t kSenderAt = 24;
   static constexpr size_t kReceiverAt = 28;
-
-  static constexpr uint16_t kTimedOut = 4;
-  static constexpr uint16_t kUnknownId = 6;
-  static constexpr uint16_t kNoListener = 8;
-  static constexpr uint16_t kInvalidMtu = 26;
-  static constexpr uint16_t kSidrUnsupported = 1;
-  static constexpr uint16_t kSidrRejected = 2;
 
   Kind kind;
   uint64_t transaction;
@@ -60,6 +64,8 @@ struct Mad {
 
   bool operator==(const Mad&) const = default;
   [[nodiscard]] bool is_request() const { return kind == Kind::kReq || kind == Kind::kSidrReq; }
+  // The requester has given up before it learnt the other end's id.
+  [[nodiscard]] bool is_withdrawal() const { return kind == Kind::kRej && receiver == 0; }
 };
 
 // Nothing unless it is a message of the connection manager that softhca knows.

@@ -4,7 +4,8 @@
 #include <linux/errqueue.h>
 
 #include <algorithm>
-#include <charconv>
+#include <cinttypes>
+#include <cstdio>
 
 #include "fabric/roce/netdev.h"
 #include "os/error.h"
@@ -14,9 +15,8 @@ namespace {
 
 using device::WireCounters;
 
-std::string listener_topic(uint16_t space, uint16_t port) { return fmt::format("listener/{}/{}", space, port); }
+constexpr std::string_view kTopic = "listener";
 
-// An address in a mark: itself, "4" or "6" for a family's wildcard, or nothing for both.
 std::string listener_address(const Claim::Terms& terms) {
   if (!terms.address.ip.is_wildcard()) return terms.address.ip.text();
   if (!terms.one_family) return "";
@@ -36,25 +36,39 @@ Management::Management(Lanes& lanes, Transmitter& transmitter, WireCounters& cou
   set_option(lanes.own_socket(), IPPROTO_IPV6, IPV6_RECVERR, 1);
 }
 
-// A mark reads LANE/SERIAL/ADDRESS.
-std::optional<Management::Listener> Management::find_listener(uint16_t space, uint16_t port,
-                                                              const std::string& address) const {
-  for (const std::string& mark : lanes_.marks().find(listener_topic(space, port))) {
-    const std::string_view its_address = std::string_view(mark).substr(mark.rfind('/') + 1);
-    if (!covers(its_address, address) && !covers(address, its_address)) continue;
-    Listener listener{};
-    std::from_chars(mark.data(), mark.data() + mark.size(), listener.lane);
-    std::from_chars(mark.data() + (mark.find('/') + 1), mark.data() + mark.size(), listener.serial);
-    return listener;
+bool Management::Listener::overlaps(const Listener& other) const {
+  return space == other.space && port == other.port &&
+         (covers(address, other.address) || covers(other.address, address));
+}
+
+// A mark reads SPACE/PORT/LANE/SERIAL/ADDRESS.
+std::vector<Management::Listener> Management::read_marks() const {
+  std::vector<Listener> all;
+  for (const std::string& mark : lanes_.marks().find(kTopic)) {
+    Listener one{.address = mark.substr(mark.rfind('/') + 1)};
+    if (std::sscanf(mark.c_str(), "%hu/%hu/%hhu/%" SCNu64, &one.space, &one.port, &one.lane, &one.serial) == 4)
+      all.push_back(one);
   }
-  return std::nullopt;
+  return all;
+}
+
+const Management::Listener* Management::find_listener(const Listener& wanted, bool of_any_process) {
+  for (const auto& [serial, own] : listeners_) {
+    if (own.overlaps(wanted)) return &own;
+  }
+  if (!of_any_process) return nullptr;
+  if (!marked_) marked_ = read_marks();
+  for (const Listener& other : *marked_) {
+    if (other.lane != lane() && other.overlaps(wanted)) return &other;
+  }
+  return nullptr;
 }
 
 void Management::advertise(uint64_t listener, const Claim::Terms& terms) {
-  const std::string address = listener_address(terms);
-  os::require(!find_listener(terms.space, terms.address.port, address), EADDRINUSE);
-  listeners_[listener] = lanes_.marks().leave(listener_topic(terms.space, terms.address.port),
-                                              fmt::format("{}/{}/{}", lane(), listener, address));
+  const Listener own{terms.space, terms.address.port, lane(), listener, listener_address(terms)};
+  for (const Listener& other : read_marks()) os::require(!other.overlaps(own), EADDRINUSE);
+  const std::string mark = fmt::format("{}/{}/{}/{}/{}", own.space, own.port, own.lane, own.serial, own.address);
+  listeners_[listener] = {own, lanes_.marks().leave(kTopic, mark)};
 }
 
 void Management::send(const Route& route, const Mad& mad) {
@@ -79,18 +93,31 @@ void Management::receive(const Route& route, const Packet& packet, Bytes datagra
   const std::optional<Mad> mad = parse_mad(packet.payload);
   if (!mad) return counters_.add(WireCounters::kMalformed);
 
-  std::optional<Listener> listener;
-  if (mad->is_request()) listener = find_listener(mad->space, mad->port, route.destination.text());
-  const uint8_t owner = mad->is_request() ? listener.value_or(Listener{lane()}).lane : mad->receiver >> 24;
-  if (owner == lane() || was_passed_on || !(listener || lanes_.note_stray(owner))) {
-    waiting_.push_back({{route.destination, route.source}, *mad, listener && owner == lane() ? listener->serial : 0});
-  } else {
-    lanes_.pass_on(owner, route, datagram);
-    counters_.add(WireCounters::kForwarded);
+  const Route back{route.destination, route.source};
+  if (mad->is_request()) {
+    const Listener* listener =
+        find_listener({.space = mad->space, .port = mad->port, .address = route.destination.text()}, !was_passed_on);
+    if (listener != nullptr && listener->lane != lane()) return pass_on(listener->lane, route, datagram);
+    return waiting_.push_back({back, *mad, listener != nullptr ? listener->serial : 0});
   }
+  if (mad->is_withdrawal() && !was_passed_on) {
+    // It names neither an id of this host nor the port, so any process may have the request.
+    for (uint8_t other = 0; other != UINT8_MAX; ++other) {
+      if (other != lane() && lanes_.note_stray(other)) pass_on(other, route, datagram);
+    }
+  } else if (const uint8_t owner = mad->receiver >> 24; owner != lane() && !was_passed_on && lanes_.note_stray(owner)) {
+    return pass_on(owner, route, datagram);
+  }
+  waiting_.push_back({back, *mad, 0});
+}
+
+void Management::pass_on(uint8_t lane, const Route& route, Bytes datagram) {
+  lanes_.pass_on(lane, route, datagram);
+  counters_.add(WireCounters::kForwarded);
 }
 
 void Management::dispatch() {
+  marked_.reset();
   if (waiting_.empty()) return;
   for (const auto& [back, mad, listener] : std::exchange(waiting_, {})) {
     if (client_ == nullptr || !client_->take(mad, back, listener)) turn_away(back, mad);
@@ -118,7 +145,8 @@ void Management::turn_away(const Route& back, const Mad& mad) {
   } else if (mad.kind == Kind::kRep || (mad.kind == Kind::kMra && mad.subject == Mad::kOfOther)) {
     answer.subject = mad.kind == Kind::kRep ? Mad::kOfRep : Mad::kOfOther;
   } else {
-    return counters_.add(WireCounters::kMisaddressed);
+    if (!mad.is_withdrawal()) counters_.add(WireCounters::kMisaddressed);
+    return;
   }
   send(back, answer);
 }

@@ -45,8 +45,17 @@ class Management {
 
  private:
   struct Listener {
+    uint16_t space;
+    uint16_t port;
     uint8_t lane;
     uint64_t serial;
+    std::string address;  // itself, "4" or "6" for a family's wildcard, or nothing for both
+
+    [[nodiscard]] bool overlaps(const Listener& other) const;
+  };
+
+  struct OwnListener : Listener {
+    os::Fd mark;
   };
 
   struct Waiting {
@@ -55,14 +64,18 @@ class Management {
     uint64_t listener;  // 0 if there is none
   };
 
-  [[nodiscard]] std::optional<Listener> find_listener(uint16_t space, uint16_t port, const std::string& address) const;
+  [[nodiscard]] std::vector<Listener> read_marks() const;
+  const Listener* find_listener(const Listener& wanted, bool of_any_process);
+  void pass_on(uint8_t lane, const Route& route, Bytes datagram);
   void turn_away(const Route& back, const Mad& mad);
 
   Lanes& lanes_;
   Transmitter& transmitter_;
   device::WireCounters& counters_;
   Client* client_ = nullptr;
-  std::map<uint64_t, os::Fd> listeners_;
+  std::map<uint64_t, OwnListener> listeners_;
+  // Reading the marks takes as long as the host has Unix sockets, so one reading serves a batch of datagrams.
+  std::optional<std::vector<Listener>> marked_;
   std::vector<Waiting> waiting_;
 };
 

@@ -34,24 +34,40 @@ os::Fd open_socket() {
   return both;
 }
 
-}  // namespace
-
-adapter::Netdev find_netdev(const std::string& name) {
+// Calls visit(interface's name, whether it is up, address) for each of an interface's entries. Not all have an address.
+template <class Visit>
+void for_each_entry(Visit visit) {
   ifaddrs* first = nullptr;
   os::checked(getifaddrs(&first));
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+    // An address may have a label, such as eth0:1.
+    visit(std::string(entry->ifa_name, std::strcspn(entry->ifa_name, ":")), (entry->ifa_flags & IFF_UP) != 0,
+          family == AF_INET || family == AF_INET6 ? std::optional(ip_of(entry->ifa_addr)) : std::nullopt);
+  }
+}
+
+}  // namespace
+
+std::vector<adapter::IpAddress> machine_addresses() {
+  std::vector<adapter::IpAddress> addresses;
+  for_each_entry([&](const std::string& /*name*/, bool /*is_up*/, std::optional<adapter::IpAddress> address) {
+    if (address) addresses.push_back(*address);
+  });
+  return addresses;
+}
+
+adapter::Netdev find_netdev(const std::string& name) {
   adapter::Netdev netdev{name};
   std::set<std::string> names;
   bool is_up = false;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    // An address may have a label, such as eth0:1.
-    const std::string owner(entry->ifa_name, std::strcspn(entry->ifa_name, ":"));
+  for_each_entry([&](const std::string& owner, bool owner_is_up, std::optional<adapter::IpAddress> address) {
     names.insert(owner);
-    if (owner != name) continue;
-    is_up = is_up || (entry->ifa_flags & IFF_UP) != 0;
-    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
-    if (family == AF_INET || family == AF_INET6) netdev.addresses.push_back(ip_of(entry->ifa_addr));
-  }
+    if (owner != name) return;
+    is_up = is_up || owner_is_up;
+    if (address) netdev.addresses.push_back(*address);
+  });
   if (!names.contains(name))
     throw os::SetupError(
         ENODEV, fmt::format("there is no network interface {:?}; this host has {}", name, fmt::join(names, ", ")));

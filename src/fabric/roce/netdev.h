@@ -10,6 +10,9 @@
 
 namespace softhca::fabric::roce {
 
+// Of all its interfaces.
+std::vector<adapter::IpAddress> machine_addresses();
+
 // Throws os::SetupError if there is none of that name, or it has no address.
 adapter::Netdev find_netdev(const std::string& name);
 
