@@ -75,6 +75,18 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
+bool is_name(std::string_view text) {
+  return !text.starts_with('.') &&
+         lowered(text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") == std::string::npos;
+}
+
+std::string printable(std::string_view text) {
+  std::string plain(text);
+  std::replace_if(
+      plain.begin(), plain.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+  return plain;
+}
+
 std::string in_quotes(std::string_view text) {
   return fmt::format("{:?}{}", text.substr(0, kLongestShown), text.size() > kLongestShown ? "..." : "");
 }
@@ -95,9 +107,10 @@ std::string error_name(int error) {
 
 std::string_view nearest(std::string_view word, const std::vector<std::string_view>& names) {
   const std::string wanted = lowered(word.substr(0, kLongestShown));
-  return *std::min_element(names.begin(), names.end(), [&](std::string_view a, std::string_view b) {
-    return edit_distance(wanted, lowered(a)) < edit_distance(wanted, lowered(b));
-  });
+  std::vector<size_t> distances(names.size());
+  std::transform(names.begin(), names.end(), distances.begin(),
+                 [&](std::string_view name) { return edit_distance(wanted, lowered(name)); });
+  return names[std::min_element(distances.begin(), distances.end()) - distances.begin()];
 }
 
 }  // namespace softhca::adapter

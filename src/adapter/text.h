@@ -19,6 +19,12 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 
 std::string_view base_name(std::string_view path);
 
+// Of A-Z a-z 0-9 . _ -, with no dot first, so that it needs no escaping in a path, in TOML or in a fault rule.
+bool is_name(std::string_view text);
+
+// With its control characters replaced, so that it stays on its line and cannot steer a terminal.
+std::string printable(std::string_view text);
+
 // For a message: in quotes, cut short, and with control characters escaped.
 std::string in_quotes(std::string_view text);
 

@@ -73,11 +73,8 @@ bool parse_flag(std::string_view text) {
   throw InputError(fmt::format("{} is neither true nor false", in_quotes(text)));
 }
 
-// These end up in paths and in TOML, so the alphabet is one that needs no escaping in either.
 Text parse_text(const Domain& domain, std::string_view text) {
-  constexpr std::string_view kAlphabet = "abcdefghijklmnopqrstuvwxyz0123456789._-";
-  if (text.size() < domain.min || text.size() > domain.max || text.starts_with('.') ||
-      lowered(text).find_first_not_of(kAlphabet) != std::string::npos) {
+  if (text.size() < domain.min || text.size() > domain.max || !is_name(text)) {
     throw InputError(fmt::format("{} is not {} to {} of A-Z a-z 0-9 . _ -, with no dot first", in_quotes(text),
                                  domain.min, domain.max));
   }

@@ -11,6 +11,7 @@ add_executable(softhca
   explain.cpp
   inject.cpp
   input.cpp
+  journal_file.cpp
   json.cpp
   launch.cpp
   library.cpp

@@ -9,14 +9,12 @@
 #include <csignal>
 #include <cstring>
 #include <fstream>
-#include <sstream>
 
 #include "cli/exit_status.h"
+#include "cli/journal_file.h"
 #include "cli/program.h"
-#include "fabric/local/directory.h"
 #include "os/error.h"
 #include "os/file.h"
-#include "os/variable.h"
 
 namespace softhca::cli {
 namespace {
@@ -145,19 +143,6 @@ void require_program(const std::vector<std::string>& command, std::string_view e
   const Verdict verdict = judge(*program);
   if (verdict.kind == Verdict::Kind::kNotRunnable || verdict.kind == Verdict::Kind::kNotServed)
     throw std::runtime_error(verdict.reason);
-}
-
-JournalFile::JournalFile() : path_(fabric::runtime_directory() + "/.journal-XXXXXX") {
-  if (!os::Fd(mkostemp(path_.data(), O_CLOEXEC))) os::fail_setup("cannot create " + path_);
-}
-
-Variable JournalFile::variable() const {
-  const std::string outer = os::variable(report::kJournalVariable);
-  return {report::kJournalVariable, outer.empty() ? path_ : outer + '\n' + path_};
-}
-
-std::vector<report::Entry> JournalFile::read() const {
-  return report::parse_journal((std::ostringstream() << std::ifstream(path_).rdbuf()).str());
 }
 
 int supervise(const std::vector<std::string>& command) {

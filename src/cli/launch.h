@@ -15,21 +15,6 @@ int become(const std::vector<std::string>& command);
 // Throws if no shell would find the program.
 void require_program(const std::vector<std::string>& command, std::string_view example);
 
-// The file through which the processes below this one say what has happened to them.
-class JournalFile {
- public:
-  JournalFile();
-  JournalFile(const JournalFile&) = delete;
-  JournalFile& operator=(const JournalFile&) = delete;
-  ~JournalFile() { unlink(path_.c_str()); }
-
-  [[nodiscard]] Variable variable() const;
-  [[nodiscard]] std::vector<report::Entry> read() const;
-
- private:
-  std::string path_;
-};
-
 // Runs the command with this process's terminal, passes on the signals that are sent here, and returns its wait status.
 int supervise(const std::vector<std::string>& command);
 // Ends this process by that signal, as its child was ended.

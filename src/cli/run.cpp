@@ -7,6 +7,7 @@
 
 #include "adapter/text.h"
 #include "cli/exit_status.h"
+#include "cli/journal_file.h"
 #include "cli/launch.h"
 #include "fault/rule.h"
 

@@ -71,6 +71,12 @@ std::string_view parse_call(std::string_view word) {
                                       {device::kVerbNames.begin(), device::kVerbNames.end()})];
 }
 
+std::string_view parse_name(std::string_view word) {
+  if (!adapter::is_name(word))
+    throw InputError(fmt::format("{} is not a name: use A-Z a-z 0-9 . _ -", in_quotes(word)));
+  return word;
+}
+
 bool is_numeral(std::string_view word) { return word.front() >= '0' && word.front() <= '9'; }
 
 int parse_errno(std::string_view word) {
@@ -78,7 +84,7 @@ int parse_errno(std::string_view word) {
   if (word == "ENOTSUP") return ENOTSUP;
   std::vector<std::string_view> names;
   for (int error = 1; error <= EHWPOISON; ++error)
-    names.emplace_back(strerrorname_np(error) != nullptr ? strerrorname_np(error) : "-");
+    names.emplace_back(strerrorname_np(error) != nullptr ? strerrorname_np(error) : "");
   return static_cast<int>(find_name("errno", word, names)) + 1;
 }
 
@@ -117,8 +123,8 @@ void set_selector(Rule& rule, std::string_view key, std::string_view value) {
   if (key == "qp") rule.qp = parse_integer(value, 1, 0xffffff);
   if (key == "port") rule.port = parse_integer(value, 1, 2);
   if (key == "site") rule.site = parse_integer(value, 0, UINT64_MAX);
-  if (key == "device") rule.device = value;
-  if (key == "node") rule.node = value;
+  if (key == "device") rule.device = parse_name(value);
+  if (key == "node") rule.node = parse_name(value);
 }
 
 void set_parameter(Rule& rule, std::string_view key, std::string_view value) {
@@ -164,7 +170,7 @@ Rule parse_words(const std::vector<std::string_view>& words) {
     rule.text += fmt::format(",{}={}", key, sides[1]);
   }
   if (!given.contains(row.needs)) throw InputError(fmt::format("{} needs {}=", row.name, row.needs));
-  std::erase(rule.text, ' ');
+  std::erase_if(rule.text, [](char letter) { return letter == ' ' || letter == '\t'; });
   check_rule(rule);
   return rule;
 }

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "adapter/text.h"
-
 namespace softhca::report {
 namespace {
 
@@ -28,13 +26,6 @@ std::string paragraph(std::string_view text) {
 }
 
 }  // namespace
-
-std::string printable(std::string_view text) {
-  std::string plain(text);
-  std::replace_if(
-      plain.begin(), plain.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  return plain;
-}
 
 const Frame* culprit(const Stack& stack) {
   const auto own = std::find_if(stack.frames.begin(), stack.frames.end(), [](const Frame& frame) {

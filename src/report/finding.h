@@ -7,7 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "adapter/text.h"
+
 namespace softhca::report {
+
+using adapter::printable;
 
 // Of a report's lines.
 constexpr uint32_t kReportFormat = 1;
@@ -55,8 +59,6 @@ const Frame* culprit(const Stack& stack);
 std::string to_text(const Frame& frame);
 // "server.c:88 in main", or nothing.
 std::string place_of(const Stack& stack);
-// With its control characters replaced, so that it stays on its line and cannot steer a terminal.
-std::string printable(std::string_view text);
 std::string to_text(const Finding& finding);
 
 // Neither has a line's end.

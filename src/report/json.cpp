@@ -43,9 +43,13 @@ std::string to_json(const Finding& finding) {
 
 Finding finding_from_json(std::string_view line) {
   constexpr int kDeepest = 16;
+  // The library takes time by the square of an object's or an array's size.
+  constexpr int kMostParts = 100'000;
+  int parts = 0;
   const ordered_json fields =
-      ordered_json::parse(line, [](int depth, ordered_json::parse_event_t /*event*/, ordered_json& /*value*/) {
+      ordered_json::parse(line, [&](int depth, ordered_json::parse_event_t /*event*/, ordered_json& /*value*/) {
         if (depth > kDeepest) throw std::runtime_error("it is nested too deeply");
+        if (++parts > kMostParts) throw std::runtime_error("it has too many parts");
         return true;
       });
   if (const uint32_t format = fields.at("format"); format != kReportFormat) {

@@ -66,6 +66,11 @@ TEST(Profiles, AFileExtendsABuiltin) {
   EXPECT_EQ(draft.checked().limits.max_qp_wr, 1023U);
 }
 
+TEST(Profiles, ADescriptionMayBeInAnyScript) {
+  EXPECT_EQ(Draft::from_toml("description = \"\"\"\\\n  \u00e9 \u0416\"\"\" # \u3042", "card.toml").description(),
+            "\u00e9 \u0416");
+}
+
 TEST(Profiles, MistakesNameTheirPlace) {
   const std::map<std::string, std::string> cases{
       {"\nmax_qp_wrs = 1", R"(card.toml:2: unknown key "max_qp_wrs"; the nearest is max_qp_wr)"},
@@ -82,6 +87,9 @@ TEST(Profiles, MistakesNameTheirPlace) {
       {"[limits]\nmax_qp = 1", R"(card.toml:1: "limits" is a table)"},
       {"max_qp = 1\nmax_qp = 2", "card.toml:2: not valid TOML"},
       {"[", "card.toml:1: not valid TOML"},
+      {"name = \u00e9", "card.toml:1: not valid TOML"},
+      {"max_qp = 1 \u3042", "card.toml:1: not valid TOML"},
+      {"timestamps = tr\n", "card.toml:1: not valid TOML: Error while parsing boolean: expected 'true', saw 'tr?'"},
       {"new_key = 1\nformat = 2", R"(card.toml:2: this softhca reads profiles of format 1, not "2")"},
       {"# nothing", "card.toml: the profile sets no key"},
       {"\n\nmax_mtu = 1024", "card.toml:3: active_mtu = 4096 with max_mtu = 1024"},

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import re
 import signal
 import subprocess
@@ -47,6 +48,15 @@ class Statuses(CommandTest):
             launcher.stdout.readline()
             launcher.terminate()
             self.assertEqual(launcher.wait(), 9)
+
+    def test_the_journal_of_a_killed_launcher_goes_with_the_next_and_a_live_one_stays(self):
+        def journals():
+            return len(list((self.directory / "runtime").glob(".journal-*")))
+
+        self.softhca("run", "--check", "sh", "-c", "kill -KILL $PPID", status=-9)
+        self.assertEqual(journals(), 1)
+        self.softhca("run", "--check", "sh", "-c", 'softhca run --check "$@"; true', "sh", *ERROR, status=66)
+        self.assertEqual(journals(), 0)
 
     def test_repeats_are_counted(self):
         script = '"$0" never_signalled bug'
@@ -95,6 +105,8 @@ class Reports(CommandTest):
         self.assertRegex(result.stderr, r"r:3: .*\n.*r:4: .*too deeply\n.*r:5: .*newer softhca")
         self.assertIn("2 findings", result.stdout)
         self.assertNotIn("\x1b", result.stdout)
+        (self.directory / "r").write_text(json.dumps(list(range(200_000))))
+        self.assertIn("too many parts", self.softhca("report", "r", status=2).stderr)
 
 
 class Suppressions(CommandTest):
@@ -115,6 +127,8 @@ class Suppressions(CommandTest):
         self.assertIn("newer softhca", self.run_with("format = 2", 2))
         self.assertIn("UTF-16", self.run_with("leak:x".encode("utf-16"), 2))
         self.assertIn("256 KiB", self.run_with("#" * 300000, 2))
+        os.mkfifo(self.directory / "pipe")
+        self.assertIn("cannot read", self.softhca("run", "--suppressions", "pipe", "true", status=2).stderr)
 
 
 class Matrix(CommandTest):

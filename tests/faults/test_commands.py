@@ -30,6 +30,9 @@ class Rules(CommandTest):
             "delay,time=-1s": "such as 50us",
             "delay,time=1e99s": "longer than a day",
             "bandwidth,speed=10GB": "such as 10Gbit",
+            "fail,call=ibv_reg_mr,errno=-": "is no errno",
+            "partition,node=a b": "is not a name",
+            "drop,device=mlx\x11": "is not a name",
             "drop;drop": "separately",
             "": "empty",
             "drop," + "x" * 300: "longer than 255",
@@ -45,6 +48,10 @@ class Rules(CommandTest):
     def test_a_rule_may_be_written_loosely(self):
         rule = " WC-Error, status = IBV_WC_RETRY_EXC_ERR, opcode=IBV_WR_RDMA_WRITE ,nth=7\r"
         self.assertIn("message 7: transport retry", self.softhca("run", "--fault", rule, EXAMPLES / "reconnect").stdout)
+
+    def test_a_rule_with_a_tab_in_it_is_known_to_have_fired(self):
+        said = self.softhca("run", "--fault", "delay,time=1\tus,nth=1", EXAMPLES / "reconnect").stderr
+        self.assertRegex(said, r"\Asofthca: fault delay,time=1us,nth=1 fired .*\n\Z")
 
     def test_firings_are_logged_and_so_is_a_rule_that_never_fired(self):
         rules = "--fault", "drop,nth=3", "--fault", "cm-reject", "--time-scale", "0.01"
