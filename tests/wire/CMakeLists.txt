@@ -3,10 +3,6 @@ target_include_directories(wire_engines PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(wire_engines PRIVATE -Og)
 add_test(NAME wire.engines COMMAND wire_engines --gtest_brief=1)
 
-# scripts/fuzz builds these with clang. Here they only get their warnings, and their place in the compilation database.
-add_library(wire_fuzzers OBJECT EXCLUDE_FROM_ALL fuzz_mads.cpp fuzz_packets.cpp)
-target_include_directories(wire_fuzzers PRIVATE ${PROJECT_SOURCE_DIR}/src)
-
 add_test_program(wire_tests THREADS
   SOURCES connections.cpp neighbours.cpp stream.cpp strangers.cpp ../cm/support.cpp
   LIBRARIES softhca_test_support softhca_roce_protocol ${RDMACM_LIBRARY} ${ISAL_LIBRARY})

@@ -2,7 +2,7 @@
 #include <isa-l/crc.h>
 
 #include "fabric/roce/icrc.h"
-#include "model.h"
+#include "wire/model.h"
 
 namespace softhca::fabric::roce::model {
 namespace {
