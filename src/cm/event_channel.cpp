@@ -31,8 +31,8 @@ std::optional<Event> EventChannel::take() {
   return event;
 }
 
-std::deque<Event> EventChannel::retract(const std::function<bool(const Event&)>& matches) {
-  std::deque<Event> retracted;
+std::vector<Event> EventChannel::retract(const std::function<bool(const Event&)>& matches) {
+  std::vector<Event> retracted;
   std::erase_if(queue_, [&](const Event& event) {
     if (!matches(event)) return false;
     retracted.push_back(event);

@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "cm/message.h"
 #include "os/fd.h"
@@ -26,7 +27,7 @@ class EventChannel {
   void raise(const Event& event);
   // After reading a count. Nothing, if that event has been retracted since.
   std::optional<Event> take();
-  std::deque<Event> retract(const std::function<bool(const Event&)>& matches);
+  std::vector<Event> retract(const std::function<bool(const Event&)>& matches);
 
  private:
   bool take_count();

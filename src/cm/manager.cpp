@@ -31,6 +31,8 @@ Id& Manager::add(uint16_t space, ibv_qp_type qp_type) {
   // librdmacm keeps a table by handle, so they are used again.
   if (free_handles_.empty()) {
     by_handle_.push_back(nullptr);
+    // So that destroying an id needs no memory for its handle.
+    free_handles_.reserve(by_handle_.capacity());
     free_handles_.push_back(by_handle_.size() - 1);
   }
   Id& id = ids_[++last_serial_];
