@@ -1,5 +1,7 @@
 #include "device/announcement.h"
 
+#include "os/clock.h"
+
 namespace softhca::device {
 namespace {
 

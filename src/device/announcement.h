@@ -3,7 +3,9 @@
 // sequentially consistent, so either the user sees the revocation or the owner sees the user.
 #pragma once
 
-#include "device/fabric.h"
+#include <vector>
+
+#include "device/membership.h"
 
 namespace softhca::device {
 

@@ -1,7 +1,5 @@
 #include "device/circuit.h"
 
-#include "device/receive_ring.h"
-
 namespace softhca::device {
 
 // The epoch is read first, so that a change during the checks ends it.
@@ -15,11 +13,9 @@ namespace softhca::device {
       host_(host) {
   if (!is_open_) return;
   auto& receives = host.segment().at<ReceiveQueueRecord>(qp.receives);
-  stride_ = receives.stride;
-  slots_ = receives.slots;
-  if (ReceiveRing(host, receives).is_pool() || stride_ < ReceiveRing::bytes_for(1) || slots_ == 0) return;
-  wqes_ = reinterpret_cast<std::byte*>(&host.segment().at<ReceiveWqe>(receives.wqes, size_t{slots_} * stride_));
-  receives_ = &receives;
+  if (ReceiveRing(host, receives).is_pool()) return;
+  wqes_ = WqeArray(host.segment(), receives);
+  if (wqes_.stride() >= ReceiveRing::bytes_for(1) && wqes_.slots() != 0) receives_ = &receives;
 }
 
 [[gnu::noinline]] uintptr_t Circuit::look_up(KeyMemo& memo, Use use, uint32_t rights, ibv_sge bytes) {
@@ -43,39 +39,37 @@ bool Circuit::place_send(ReceiveWqe& wqe, uint32_t length, uintptr_t bytes) {
   return sink != 0;
 }
 
-bool Circuit::carry_to_receive(const Envelope& envelope, const Operation& operation, uint32_t psn, uintptr_t bytes) {
-  if (receives_ == nullptr) return false;
+Circuit::Outcome Circuit::carry_to_receive(const Envelope& envelope, const Operation& operation, uint32_t psn,
+                                           uintptr_t bytes) {
+  if (receives_ == nullptr) return Outcome::kUntouched;
   if (const uint64_t next = receives_->next; next != position_) [[unlikely]] {
     position_ = next;
-    slot_ = next % slots_;
+    slot_ = next % wqes_.slots();
   }
   // Acquire: the owner has filled in the WQEs that it has counted.
   if (position_ >= posted_) posted_ = receives_->posted.load(std::memory_order_acquire);
-  if (position_ >= posted_ || wqe(slot_).forced_status != IBV_WC_SUCCESS) return false;
+  if (position_ >= posted_ || wqes_[slot_].forced_status != IBV_WC_SUCCESS) return Outcome::kUntouched;
   const uint32_t length = operation.length;
-  if (!(operation.is_send() ? place_send(wqe(slot_), length, bytes) : reach_target(operation, bytes))) return false;
+  if (!(operation.is_send() ? place_send(wqes_[slot_], length, bytes) : reach_target(operation, bytes)))
+    return Outcome::kUntouched;
 
   const uint32_t carried = operation.is_send() && length <= kMaxCarried ? length : 0;
   // Before the completion, whose poller may ask for it.
   qp_.expected_psn = operation.psn_after(psn, envelope.mtu);
-  const bool is_added = cq_.try_add(operation.solicited, [&](Cell cell) {
+  const bool is_added = ReceiveRing(host_, *receives_).complete(slot_, qp_, cq_, operation.solicited, [&](Cell cell) {
     if (carried != 0) copy_few(cell.carried(carried), os::pointer_to(bytes), carried);
-    Cqe& cqe = *cell.cqe;
-    describe_arrival(envelope, operation, cqe);
-    cqe.qp_index = qp_.index;
-    cqe.wqe = slot_;
-    cqe.carried_offset = 0;
-    cqe.carried_length = carried;
+    describe_arrival(envelope, operation, *cell.cqe);
+    cell.cqe->carried_offset = 0;
+    cell.cqe->carried_length = carried;
   });
-  if (!is_added) [[unlikely]] {
-    qp_.expected_psn = psn;
-    return false;
-  }
-  receives_->next = ++position_;
-  slot_ = slot_after(slot_);
+  ++position_;
+  slot_ = wqes_.after(slot_);
   // It was last written by its owner, on another core.
-  __builtin_prefetch(&wqe(slot_after(slot_)));
-  return true;
+  __builtin_prefetch(&wqes_[wqes_.after(slot_)]);
+  if (is_added) [[likely]]
+    return Outcome::kCarried;
+  fail_for_overrun(host_, qp_, cq_.record());
+  return Outcome::kOverran;
 }
 
 }  // namespace softhca::device

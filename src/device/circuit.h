@@ -1,11 +1,9 @@
 // The responder's answer to the usual request of a connected QP, from checks that it has made already.
 #pragma once
 
-#include <optional>
-
 #include "device/copy.h"
-#include "device/cq_ring.h"
 #include "device/key_memo.h"
+#include "device/receive_ring.h"
 #include "device/responder.h"
 
 namespace softhca::device {
@@ -18,16 +16,19 @@ class Circuit {
   // The caller is announced in `host`, here and below.
   Circuit(Host& host, QpRecord& qp, const Envelope& envelope, const Agent& agent);
 
+  // Sequentially consistent, after announcing: either we see the epoch end, or its revocation waits for us.
   [[nodiscard]] bool is_current() const { return header_.epoch == epoch_; }
 
+  enum class Outcome : uint8_t { kUntouched, kCarried, kOverran };
+
   // `bytes` are the request's, in this process, and there are some.
-  bool carry(const Envelope& envelope, const Operation& operation, uint32_t psn, uintptr_t bytes) {
-    if (!is_open_ || !can_receive(qp_.state) || psn != qp_.expected_psn) return false;
+  Outcome carry(const Envelope& envelope, const Operation& operation, uint32_t psn, uintptr_t bytes) {
+    if (!is_open_ || !can_receive(qp_.state) || psn != qp_.expected_psn) return Outcome::kUntouched;
     if (operation.opcode != IBV_WR_RDMA_WRITE && !operation.is_read())
       return carry_to_receive(envelope, operation, psn, bytes);
-    if (!reach_target(operation, bytes)) return false;
+    if (!reach_target(operation, bytes)) return Outcome::kUntouched;
     qp_.expected_psn = operation.psn_after(psn, envelope.mtu);
-    return true;
+    return Outcome::kCarried;
   }
 
  private:
@@ -50,12 +51,8 @@ class Circuit {
   }
   uintptr_t look_up(KeyMemo& memo, Use use, uint32_t rights, ibv_sge bytes);
 
-  bool carry_to_receive(const Envelope& envelope, const Operation& operation, uint32_t psn, uintptr_t bytes);
+  Outcome carry_to_receive(const Envelope& envelope, const Operation& operation, uint32_t psn, uintptr_t bytes);
   bool place_send(ReceiveWqe& wqe, uint32_t length, uintptr_t bytes);
-  [[nodiscard]] ReceiveWqe& wqe(uint32_t slot) const {
-    return *reinterpret_cast<ReceiveWqe*>(wqes_ + size_t{slot} * stride_);
-  }
-  [[nodiscard]] uint32_t slot_after(uint32_t slot) const { return slot + 1 == slots_ ? 0 : slot + 1; }
 
   Header& header_;
   QpRecord& qp_;
@@ -66,9 +63,7 @@ class Circuit {
 
   // Null unless the QP's receives are a plain ring.
   ReceiveQueueRecord* receives_ = nullptr;
-  std::byte* wqes_ = nullptr;
-  uint32_t stride_ = 0;
-  uint32_t slots_ = 0;
+  WqeArray wqes_;
   uint32_t slot_ = 0;  // of `position_`
   uint64_t position_ = 0;
   uint64_t posted_ = 0;  // as last seen, since its line is the owner's

@@ -149,28 +149,24 @@ void CompletionQueue::end_polling() {
 void CompletionQueue::arm(bool solicited_only) {
   const Arm wanted = solicited_only ? Arm::kSolicited : Arm::kAll;
   owner().process().fabric().expect_sleep();
-  if (!observed()) return raise_arm(wanted);
+  if (!observed()) return arm_for(*record_, wanted);
   notify(&Observer::on_arming, *this);
   {
     const std::lock_guard lock(lock_);
-    is_held_ ? void(held_arm_ = std::max(held_arm_, wanted)) : raise_arm(wanted);
+    is_held_ ? void(held_arm_ = std::max(held_arm_, wanted)) : arm_for(*record_, wanted);
   }
   notify(&Observer::on_armed, *this);
 }
 
 void CompletionQueue::hold() {
   const std::lock_guard lock(lock_);
-  if (is_held_.exchange(true)) return;
-  CqRecord::Notification seen = record_->notification;
-  while (!record_->notification.compare_exchange_weak(seen, {.fired = seen.fired})) {
-  }
-  held_arm_ = static_cast<Arm>(seen.arm);
+  if (!is_held_.exchange(true)) held_arm_ = disarm(*record_);
 }
 
 void CompletionQueue::release() {
   const std::lock_guard lock(lock_);
   if (!is_held_.exchange(false)) return;
-  raise_arm(held_arm_);
+  arm_for(*record_, held_arm_);
   if (channel_ && reader_.collect() != 0) raise_event(owner().process().host(), *record_, true);
 }
 
@@ -191,14 +187,6 @@ uint64_t CompletionQueue::count_added() {
   uint64_t added = record_->polled;
   reader_.for_each_unpolled([&](uint32_t /*qp_num*/, bool /*is_receive*/) { ++added; });
   return added;
-}
-
-void CompletionQueue::raise_arm(Arm arm) {
-  const auto wanted = static_cast<uint32_t>(arm);
-  // Sequentially consistent: either a producer sees the CQ armed, or the poll that follows sees its completion.
-  CqRecord::Notification seen = record_->notification;
-  while (seen.arm < wanted && !record_->notification.compare_exchange_weak(seen, {seen.fired, wanted})) {
-  }
 }
 
 void CompletionQueue::resize(int wanted) {
@@ -274,7 +262,7 @@ void CompletionQueue::purge(uint32_t qp_index) {
 
 void CompletionQueue::attend() {
   report_overruns();
-  make_up_tokens();
+  task_.attend_at(missing_tokens_.make_up(owner().process().host(), *record_, events_delivered_));
 }
 
 // From wherever entries are about to leave, since the program may be quicker than the progress thread.
@@ -299,30 +287,6 @@ void CompletionQueue::report_overruns() {
       owner().events().raise(this, {.element = {.cq = abi()}, .event_type = IBV_EVENT_CQ_ERR});
     }
   }
-}
-
-// Writes the tokens that producers could not write, or died before writing. One that is only slow gets some time.
-void CompletionQueue::make_up_tokens() {
-  constexpr std::chrono::milliseconds kPatience{50};
-  const bool refused = record_->signal_refused.exchange(false);
-  const os::Instant now = os::Clock::now();
-  const auto lags = [&] { return record_->signalled != record_->notification.load().fired; };
-  if (refused || (now >= make_up_at_ && record_->signalled == stuck_at_)) {
-    // An event that has been delivered has had a token, whatever the count says.
-    const uint32_t delivered = events_delivered_;
-    if (static_cast<int32_t>(delivered - record_->signalled) > 0) record_->signalled = delivered;
-    while (lags() && signal_event(owner().process().host(), *record_)) {
-    }
-  }
-  if (!lags()) {
-    make_up_at_ = os::kNever;
-    return;
-  }
-  if (make_up_at_ == os::kNever || now >= make_up_at_) {
-    stuck_at_ = record_->signalled;
-    make_up_at_ = now + kPatience;
-  }
-  task_.attend_at(make_up_at_);
 }
 
 }  // namespace softhca::device

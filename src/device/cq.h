@@ -77,8 +77,6 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
   int look_again(int count, ibv_wc* completions);
   bool hides_entries();
   void show_overrun();
-  void raise_arm(Arm wanted);
-  void make_up_tokens();
   void replace_ring(uint32_t capacity, const std::function<void(uint32_t)>& check_unpolled);
 
   Progress& progress_;
@@ -104,8 +102,7 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
   bool failure_reported_ = false;
   std::atomic<bool> is_held_{false};
   Arm held_arm_ = Arm::kNone;  // under the lock, or an arming could miss the release
-  uint32_t stuck_at_ = 0;      // CqRecord::signalled, when it was seen to lag
-  os::Instant make_up_at_ = os::kNever;
+  MissingTokens missing_tokens_;
   Progress::Enrolment task_;
 };
 

@@ -110,6 +110,7 @@ bool CqReader::read(Completion& completion, ibv_wc& wc, When when) {
 
 void CqReader::consume(const Completion& completion) {
   // Before the slot is freed: a request posted into it may complete at once, and must find room here.
+  // Release: a producer that reuses the cell writes it after our reads.
   record_.polled.store(record_.polled.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   if (completion.queue != nullptr) completion.queue->retire(completion.wqe);
 }

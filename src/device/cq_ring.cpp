@@ -106,7 +106,7 @@ std::optional<uint32_t> CqWriter::take_any(uint64_t position, uint64_t vacant) {
   for (int attempt = 0; attempt < kPatience && is_vacant(); ++attempt, backoff.pause()) {
     if (take(home)) return home;
   }
-  // That one again, and then the spare ones: another slot's would be missed in its turn.
+  // That one again, and then the spare ones first: another slot's would be missed in its turn.
   for (uint32_t tried = 0; tried <= ring_.cells() && is_vacant(); ++tried) {
     const uint32_t cell = tried == 0 ? home : ring_.cells() - tried;
     // A dead claimant may have added its completion. If the slot is vacant after its death, that lies before.
@@ -116,38 +116,6 @@ std::optional<uint32_t> CqWriter::take_any(uint64_t position, uint64_t vacant) {
     if (take(cell)) return cell;
   }
   return std::nullopt;
-}
-
-[[gnu::noinline]] void raise_event(Host& host, CqRecord& cq, bool solicited) {
-  // Sequentially consistent, after the completion: either we see the CQ armed, or the poll that follows sees it.
-  CqRecord::Notification seen = cq.notification;
-  // An earlier event has no token yet. Its producer may have died, and a sleeper would then never wake.
-  if (seen.fired != cq.signalled) host.call_attention(cq.task);
-  const auto needed = static_cast<uint32_t>(solicited ? Arm::kSolicited : Arm::kAll);
-  while (seen.arm >= needed) {
-    if (!cq.notification.compare_exchange_weak(seen, {.fired = seen.fired + 1})) continue;
-    if (!signal_event(host, cq)) {
-      cq.signal_refused = true;
-      host.call_attention(cq.task);
-    }
-    return;
-  }
-}
-
-[[gnu::noinline]] void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq) {
-  // Under the other rules the CQ's event, or the device's, is the only one.
-  if (cq.failed) qp.was_sabotaged = true;
-  if (host.fail_qp(qp) && (cq.failed || cq.on_overrun == adapter::Overrun::kCqError))
-    host.raise(qp, IBV_EVENT_QP_FATAL);
-}
-
-bool signal_event(Host& host, CqRecord& cq) {
-  if (!host.signal(cq.channel, cq.index)) return false;
-  // The owner may have stood in for a slow producer, and the count must not pass the events.
-  uint32_t signalled = cq.signalled;
-  while (signalled != cq.notification.load().fired && !cq.signalled.compare_exchange_weak(signalled, signalled + 1)) {
-  }
-  return true;
 }
 
 }  // namespace softhca::device

@@ -3,9 +3,10 @@
 // slot, and leaves the poller nothing to pass over. Almost always the cell is the one in the slot's own entry.
 #pragma once
 
-#include "device/fabric.h"
-#include "device/host.h"
-#include "device/records.h"
+#include <optional>
+
+#include "device/cq_events.h"
+#include "device/membership.h"
 #include "os/clock.h"
 
 namespace softhca::device {
@@ -29,6 +30,7 @@ class RingView {
   static void initialise(CqRing& ring, uint32_t capacity);
 
   [[nodiscard]] CqRing& header() const { return *ring_; }
+  // Sequentially consistent, after announcing: either we see a resize, or it waits for us before it frees the ring.
   // Another ring may have been made where this one was.
   [[nodiscard]] bool is_of(const CqRecord& cq) const { return cq.ring == offset_ && ring_->slot_bits == slot_bits_; }
 
@@ -55,7 +57,7 @@ class RingView {
   static constexpr uint32_t kElsewhere = 2;  // plus the cell
   enum class Slot : uint8_t { kVacant, kFilled, kMarker, kReused };
 
-  // Even in a full ring there is a cell for every producer at work.
+  // Even in a full ring there is a cell for every live producer. A dead one's comes back after a poll.
   static constexpr size_t cells_with(uint32_t slot_bits) { return (size_t{1} << slot_bits) + kAnnouncementSlots; }
   static constexpr size_t claims_bytes(uint32_t slot_bits) {
     return os::round_up(cells_with(slot_bits) * sizeof(uint64_t), kCacheLine);
@@ -83,9 +85,6 @@ class RingView {
   uint32_t mask_ = 0;
 };
 
-// Raises the completion event, if the CQ is armed for it.
-void raise_event(Host& host, CqRecord& cq, bool solicited);
-
 // One producer's way into a CQ. During each call it is announced in `host`, which keeps a resize from freeing the ring.
 // describe(Cell) fills in all of the completion but its timestamp.
 class CqWriter {
@@ -105,7 +104,11 @@ class CqWriter {
     return add_among_others({&cqe, annex.data()}, urgent);
   }
 
-  // The same where nothing is in the way. If something is, it returns false and has had no effect.
+ private:
+  // A claim holds this and the claimant, or else how many completions must have been polled for the cell to be free.
+  static constexpr uint64_t kClaimed = uint64_t{1} << 63;
+
+  // Adds it where nothing is in the way. If something is, it returns false and has had no effect.
   template <class Describe>
   bool try_add(bool urgent, Describe describe) {
     if (!ring_.is_of(cq_)) [[unlikely]]
@@ -125,10 +128,6 @@ class CqWriter {
     return true;
   }
 
- private:
-  // A claim holds this and the claimant, or else how many completions must have been polled for the cell to be free.
-  static constexpr uint64_t kClaimed = uint64_t{1} << 63;
-
   [[nodiscard]] uint64_t timestamp() const { return cq_.stamps ? os::nanoseconds_now() : 0; }
   // Acquire: the poller has finished with the slots and cells that this lets us reuse.
   [[nodiscard]] uint64_t known_polled() const { return ring_.header().polled.load(std::memory_order_acquire); }
@@ -139,6 +138,7 @@ class CqWriter {
     return position >= known_polled() + capacity && position >= look_up_polled() + capacity;
   }
 
+  // A held claim is above any count. One that was taken and given up meanwhile is as free as it was.
   bool take(uint32_t cell) {
     uint64_t claim = ring_.claim(cell).load(std::memory_order_relaxed);
     return claim <= known_polled() && ring_.claim(cell).compare_exchange_strong(claim, kClaimed | agent_.id);
@@ -146,6 +146,7 @@ class CqWriter {
 
   // Gives up the claim either way.
   bool publish(uint64_t position, uint64_t vacant, uint64_t filled, uint32_t cell) {
+    // Publishes the cell. Sequentially consistent: a poll that follows the arming sees it, or we see the CQ armed.
     const bool is_added = ring_.entries_[ring_.index(position)].slot.compare_exchange_strong(vacant, filled);
     // Release: the next claimant writes the cell after us.
     ring_.claim(cell).store(is_added ? position + 1 : 0, std::memory_order_release);
@@ -163,11 +164,5 @@ class CqWriter {
   Agent agent_;
   RingView ring_;
 };
-
-// What becomes of a QP whose completion was lost to an overrun.
-void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq);
-
-// Writes a token for one event that has fired. False if the channel could not take it.
-bool signal_event(Host& host, CqRecord& cq);
 
 }  // namespace softhca::device

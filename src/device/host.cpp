@@ -34,6 +34,13 @@ void Host::wake() {
   return first;
 }
 
+[[gnu::noinline]] void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq) {
+  // Under the other rules the CQ's event, or the device's, is the only one.
+  if (cq.failed) qp.was_sabotaged = true;
+  if (host.fail_qp(qp) && (cq.failed || cq.on_overrun == adapter::Overrun::kCqError))
+    host.raise(qp, IBV_EVENT_QP_FATAL);
+}
+
 void enter_error_state(QpRecord& qp) {
   // The owner may be moving the QP to RESET, which must win.
   for (ibv_qp_state state = qp.state; can_receive(state) && !qp.state.compare_exchange_weak(state, IBV_QPS_ERR);) {

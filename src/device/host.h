@@ -20,6 +20,7 @@ class Records {
   typename Directory::Type* find(Directory& directory, uint32_t index) {
     using Record = typename Directory::Type;
     if (index >= Directory::kCapacity) return nullptr;
+    // Acquire: the owner has made room for the page in its segment.
     const Offset page = directory.pages[index / Directory::kPageRecords].load(std::memory_order_acquire);
     return page == 0 ? nullptr : &segment_->at<Record>(page + index % Directory::kPageRecords * sizeof(Record));
   }
@@ -83,6 +84,9 @@ class Host : public Records {
 };
 
 void enter_error_state(QpRecord& qp);
+
+// What becomes of a QP whose completion was lost to an overrun.
+void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq);
 
 constexpr bool can_receive(ibv_qp_state state) { return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE; }
 

@@ -8,7 +8,8 @@ namespace softhca::device {
 // Part of a region, and where it lies in this process. It holds for one epoch of the region's host.
 class KeyMemo {
  public:
-  // Where `bytes` are; 0 if it takes check_access to tell. The caller is announced, and has read the epoch since.
+  // Where `bytes` are; 0 if it takes check_access to tell. The caller has read the epoch since it announced itself,
+  // or, as a poller that places carried bytes, since it took the CQ's lock, which their region's deregistration needs.
   [[nodiscard]] uintptr_t recall(uint64_t epoch, uint32_t rights, const ibv_sge& bytes) const {
     const uint64_t offset = bytes.addr - iova_;
     const bool is_known = epoch == epoch_ && bytes.lkey == key_ && (rights_ & rights) == rights && offset < length_ &&

@@ -55,7 +55,7 @@ inline RegionRecord* find_key(Records& host, uint32_t key) {
   return host.find(host.header().regions, key_index(host.header(), key));
 }
 
-// The caller is announced in `host`, or for kCarried holds the CQ's lock: either keeps the region from going away.
+// The caller is announced in `host`, or for carried bytes holds the CQ's lock: either keeps the region from going away.
 inline Access check_access(Records& host, KeyUse use, uint32_t pd, uint32_t rights, const ibv_sge& bytes) {
   RegionRecord* region = find_key(host, bytes.lkey);
   if (region == nullptr) return {Cause::kUnknownKey};

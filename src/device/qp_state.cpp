@@ -92,12 +92,7 @@ void QueuePair::clear() {
   recv_cq_->purge(record_.index());
   sends_.clear();
   receives().drain(*record_, *recv_cq_, ReceiveQueue::Ending::kDiscard);
-  record_->failing = false;
-  record_->was_sabotaged = false;
-  record_->placed = 0;
-  record_->resets = record_->resets + 1;
-  record_->established = false;
-  record_->hears_first = false;
+  record_->forget_connection();
   draining_ = false;
   receives_flushed_ = false;
 }

@@ -28,10 +28,10 @@ ReceiveQueue::ReceiveQueue(Object& holder, const ReceiveQueueShape& shape, Compl
   const size_t bytes = ReceiveRing::bytes_for(shape.max_sge);
   record_->slots = shape.has_one_sender ? shape.depth + kSlack : shape.depth;
   record_->stride = shape.has_one_sender ? bytes : os::round_up(bytes + sizeof(uint64_t), kCacheLine);
-  wqes_ = os::Block(context_.process().arena(), size_t{std::max(record_->slots, 1U)} * record_->stride);
-  first_wqe_ = &wqes_.as<std::byte>();
+  block_ = os::Block(context_.process().arena(), size_t{std::max(record_->slots, 1U)} * record_->stride);
   if (!shape.has_one_sender) make_pool();
-  record_->wqes = wqes_.offset();
+  record_->wqes = block_.offset();
+  wqes_ = WqeArray(ring_.host().segment(), *record_);
   record_->depth = shape.depth;
   record_->max_sge = shape.max_sge;
   record_->pd = shape.pd;
@@ -55,7 +55,7 @@ void ReceiveQueue::make_pool() {
 }
 
 int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad, uint32_t faults) {
-  for (; request != nullptr; request = request->next) {
+  while (request != nullptr) {
     uint32_t own = 0;
     if (!has_room(record_->counters, 0, [&] { await_pollers(); })) own |= fault_bit(PostFault::kFull);
     if (static_cast<uint32_t>(request->num_sge) > record_->max_sge) own |= fault_bit(PostFault::kSges);
@@ -69,7 +69,8 @@ int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad, uint32_t faults)
         return error != 0 ? error : EINVAL;
       }
     }
-    store(*request);
+    // Once it is stored, another thread may see it complete, and reuse the request.
+    store(*std::exchange(request, request->next));
   }
   return 0;
 }
@@ -86,7 +87,7 @@ void ReceiveQueue::store(const ibv_recv_wr& request) {
   const uint64_t position = record_->posted.load(std::memory_order_relaxed);
   const bool is_pool = ring_.is_pool();
   const uint32_t slot = is_pool ? free_slots_[position & (free_slots_.size() - 1)] : next_slot_;
-  ReceiveWqe& stored = wqe(slot);
+  ReceiveWqe& stored = wqes_[slot];
   stored.wr_id = request.wr_id;
   stored.sge_count = request.num_sge;
   stored.forced_status = IBV_WC_SUCCESS;
@@ -94,12 +95,12 @@ void ReceiveQueue::store(const ibv_recv_wr& request) {
   copy_sges(trailer<ibv_sge>(stored), request.sg_list, request.num_sge);
   advance_head(record_->counters, 1);
   notify(&Observer::on_post_receive, *this, stored, slot);
-  if (is_pool) return ring_.publish(slot);
+  if (is_pool) return ring_.pool().publish(slot);
   // Release: a responder that counts the WQE sees its SGEs.
   record_->posted.store(position + 1, std::memory_order_release);
-  next_slot_ = slot_after(slot);
+  next_slot_ = wqes_.after(slot);
   // The responder has read that line, and the post that waited for it would hold up the send that follows.
-  os::prefetch_for_write(&wqe(slot_after(slot, kSlack / 2)));
+  os::prefetch_for_write(&wqes_[wqes_.after(slot, kSlack / 2)]);
 }
 
 uint64_t ReceiveQueue::unload(Cell cell, bool early) {
@@ -108,8 +109,8 @@ uint64_t ReceiveQueue::unload(Cell cell, bool early) {
   const bool is_pool = ring_.is_pool();
   os::require(slot < record_->slots, EIO);
   // Orders what follows after the post. So does the completion, but by way of a process that TSan cannot see.
-  std::ignore = (is_pool ? ring_.state(slot) : record_->posted).load(std::memory_order_acquire);
-  ReceiveWqe& used = wqe(slot);
+  std::ignore = (is_pool ? ring_.pool().state(slot) : record_->posted).load(std::memory_order_acquire);
+  ReceiveWqe& used = wqes_[slot];
   if (const uint32_t length = cqe.carried_length; length != 0) {
     os::require(length <= kMaxCarried, EIO);
     const ibv_sge& first = *trailer<ibv_sge>(used);
@@ -122,9 +123,9 @@ uint64_t ReceiveQueue::unload(Cell cell, bool early) {
   const uint64_t wr_id = used.wr_id;
   if (is_pool) {
     // Tells it from a WQE that was claimed and abandoned.
-    ring_.state(slot).store(ReceiveState::kIdle, std::memory_order_relaxed);
+    ring_.pool().state(slot).store(ReceiveState::kIdle, std::memory_order_relaxed);
   } else {
-    oldest_slot_ = slot_after(slot);
+    oldest_slot_ = wqes_.after(slot);
   }
   return wr_id;
 }
@@ -153,38 +154,40 @@ uint64_t ReceiveQueue::unload(Cell cell, bool early) {
 }
 
 void ReceiveQueue::retire(uint32_t wqe) {
+  const bool is_pool = ring_.is_pool();
   std::unique_lock lock(retiring_, std::defer_lock);
-  if (ring_.is_pool()) lock.lock();
+  if (is_pool) lock.lock();
   const uint32_t tail = record_->counters.tail.load(std::memory_order_relaxed);
-  if (lock) free_slots_[(tail + record_->depth) & (free_slots_.size() - 1)] = wqe;
+  if (is_pool) free_slots_[(tail + record_->depth) & (free_slots_.size() - 1)] = wqe;
+  // Release: see fits.
   record_->counters.tail.store(tail + 1, std::memory_order_release);
 }
 
 void ReceiveQueue::end(uint32_t slot, QpRecord& qp, CompletionQueue& cq, Ending ending) {
-  if (ending == Ending::kFlush && !wqe(slot).is_lost) {
+  if (ending == Ending::kFlush && !wqes_[slot].is_lost) {
     const Announcement announced = context_.process().announce();
     if (ring_.complete_in_error(slot, qp, context_.process().agent(), IBV_WC_WR_FLUSH_ERR)) return;
   }
   if (ring_.is_pool()) {
-    ring_.state(slot) = ReceiveState::kIdle;
+    ring_.pool().state(slot) = ReceiveState::kIdle;
     return retire(slot);
   }
   // A ring's slots are freed in order. Once the CQ has given up the earlier WQEs, this one stands for the oldest.
   cq.retire(*this, slot);
-  oldest_slot_ = slot_after(slot);
+  oldest_slot_ = wqes_.after(slot);
 }
 
 template <class IsAbandoned>
 void ReceiveQueue::end_claimed(QpRecord& qp, CompletionQueue& cq, Ending ending, IsAbandoned is_abandoned) {
   std::vector<std::pair<uint32_t, uint64_t>> suspects;
   for (uint32_t slot = 0; slot < record_->slots; ++slot) {
-    const uint64_t state = ring_.state(slot);
+    const uint64_t state = ring_.pool().state(slot);
     if (ReceiveState::is_claimed_for(state, qp.index) && is_abandoned(state)) suspects.emplace_back(slot, state);
   }
   // A claimant may have died just after adding the completion. Collecting it makes that WQE idle.
   cq.collect();
   for (const auto& [slot, state] : suspects) {
-    if (ring_.state(slot) == state) end(slot, qp, cq, ending);
+    if (ring_.pool().state(slot) == state) end(slot, qp, cq, ending);
   }
 }
 
@@ -192,7 +195,7 @@ void ReceiveQueue::end_claimed(QpRecord& qp, CompletionQueue& cq, Ending ending,
   if (!ring_.is_pool()) {
     // Only completions say where the responder got to, since it may have died after adding one.
     cq.collect();
-    for (uint32_t slot = oldest_slot_; slot != next_slot_; slot = slot_after(slot)) end(slot, qp, cq, ending);
+    for (uint32_t slot = oldest_slot_; slot != next_slot_; slot = wqes_.after(slot)) end(slot, qp, cq, ending);
     record_->next = record_->posted.load();
     return;
   }

@@ -58,12 +58,6 @@ class ReceiveQueue final : public WorkQueue {
  private:
   void await_pollers();
   void store(const ibv_recv_wr& request);
-  [[nodiscard]] ReceiveWqe& wqe(uint32_t slot) const {
-    return *reinterpret_cast<ReceiveWqe*>(first_wqe_ + size_t{slot} * record_->stride);
-  }
-  [[nodiscard]] uint32_t slot_after(uint32_t slot, uint32_t steps = 1) const {
-    return slot + steps < record_->slots ? slot + steps : slot + steps - record_->slots;
-  }
   void make_pool();
   void place_carried(ReceiveWqe& wqe, Cell cell, bool early);
   void mark_defined(ReceiveWqe& wqe, uint32_t length) const;
@@ -77,8 +71,8 @@ class ReceiveQueue final : public WorkQueue {
   const adapter::PostErrors& errors_;
   bool under_valgrind_;
   RecordTable<ReceiveQueueDirectory>::Entry record_;
-  os::Block wqes_;
-  std::byte* first_wqe_ = nullptr;
+  os::Block block_;
+  WqeArray wqes_;
   ReceiveRing ring_;
   ThreadCheck thread_check_;
   QueueLock lock_;

@@ -1,6 +1,5 @@
-// A receive queue's adapter half. A connected QP's own queue has one sender, and is a plain ring. An SRQ and a UD QP's
-// queue have many, any of which may die. Their WQEs form a pool, since they complete out of order, and a ring of words
-// gives the order of posting. A responder takes one by a compare-and-swap on its state, which names the taker.
+// A receive queue's adapter half. A connected QP's own queue has one responder at a time, and is a plain ring. Any
+// other is a pool.
 #pragma once
 
 #include <optional>
@@ -8,23 +7,32 @@
 
 #include "device/cq_ring.h"
 #include "device/keys.h"
+#include "device/receive_pool.h"
 
 namespace softhca::device {
 
-// The last word of a WQE in a pool.
-struct ReceiveState {
-  static constexpr uint64_t kIdle = 0;
-  static constexpr uint64_t kClaimed = uint64_t{1} << 63;
+// A queue's WQEs, for one who keeps its own count of their slots.
+class WqeArray {
+ public:
+  WqeArray() = default;
+  WqeArray(os::Segment& segment, const ReceiveQueueRecord& record)
+      : stride_(record.stride),
+        slots_(record.slots),
+        first_(&segment.at<std::byte>(record.wqes, size_t{slots_} * stride_)) {}
 
-  // With the position in it, a stalled responder cannot take a WQE that has been posted again since.
-  static constexpr uint64_t posted(uint64_t position) { return position + 1; }
-  static constexpr uint64_t claimed(uint32_t qp_index, ProcessId by) {
-    return kClaimed | uint64_t{qp_index} << 32 | by;
+  ReceiveWqe& operator[](uint32_t slot) const {
+    return *reinterpret_cast<ReceiveWqe*>(first_ + size_t{slot} * stride_);
   }
-  static constexpr bool is_claimed_for(uint64_t state, uint32_t qp_index) {
-    return state >> 32 == claimed(qp_index, 0) >> 32;
+  [[nodiscard]] uint32_t after(uint32_t slot, uint32_t steps = 1) const {
+    return slot + steps < slots_ ? slot + steps : slot + steps - slots_;
   }
-  static constexpr ProcessId claimant(uint64_t state) { return static_cast<ProcessId>(state); }
+  [[nodiscard]] uint32_t slots() const { return slots_; }
+  [[nodiscard]] uint32_t stride() const { return stride_; }
+
+ private:
+  uint32_t stride_ = 0;
+  uint32_t slots_ = 0;
+  std::byte* first_ = nullptr;
 };
 
 class ReceiveRing {
@@ -32,6 +40,7 @@ class ReceiveRing {
   ReceiveRing(Host& host, ReceiveQueueRecord& record) : host_(host), record_(record) {}
 
   [[nodiscard]] bool is_pool() const { return record_.order != 0; }
+  [[nodiscard]] ReceivePool pool() const { return {host_, record_}; }
 
   [[nodiscard]] ReceiveWqe& wqe(uint32_t slot) const {
     os::require(slot < record_.slots && record_.stride >= bytes_for(record_.max_sge), EIO);
@@ -39,18 +48,8 @@ class ReceiveRing {
   }
   static constexpr size_t bytes_for(uint32_t sges) { return sizeof(ReceiveWqe) + sges * sizeof(ibv_sge); }
 
-  // Of a plain ring.
-  [[nodiscard]] uint32_t slot_at(uint64_t position) const { return position % std::max(record_.slots, 1U); }
-  // Of a pool.
-  [[nodiscard]] std::atomic<uint64_t>& state(uint32_t slot) const {
-    return host_.segment().at<std::atomic<uint64_t>>(record_.wqes + (Offset{slot} + 1) * record_.stride -
-                                                     sizeof(uint64_t));
-  }
   // Whether it is posted, and no message has been put in it.
   [[nodiscard]] bool is_untouched(uint32_t slot) const;
-
-  // By the owner of a pool, under the queue's lock, once the WQE is filled in.
-  void publish(uint32_t slot);
 
   // The slot of the WQE that is next for `qp`: the one that it has parked, or else the oldest. `queues` is as for the
   // responder. The caller must park or complete it.
@@ -62,6 +61,10 @@ class ReceiveRing {
   template <class Describe>
   bool complete(uint32_t slot, QpRecord& queues, const Agent& agent, bool urgent, Describe describe) {
     CqWriter cq(host_, host_.segment().at<CqRecord>(queues.recv_cq), agent);
+    return complete(slot, queues, cq, urgent, describe);
+  }
+  template <class Describe>
+  bool complete(uint32_t slot, QpRecord& queues, CqWriter& cq, bool urgent, Describe describe) {
     const bool is_added = cq.add(urgent, [&](Cell cell) {
       describe(cell);
       cell.cqe->qp_index = queues.index;
@@ -69,6 +72,7 @@ class ReceiveRing {
     });
     if (!is_added) wqe(slot).is_lost = true;
     if (!is_pool()) {
+      // It has no other writer. If we die before this, the owner goes by the completion.
       record_.next = record_.next + 1;
     } else if (is_added) {
       --queues.open_receives;
@@ -108,13 +112,7 @@ class ReceiveRing {
   [[nodiscard]] const ReceiveQueueRecord& record() const { return record_; }
 
  private:
-  [[nodiscard]] std::atomic<uint64_t>& order(uint64_t position) const {
-    return host_.segment().at<std::atomic<uint64_t>>(record_.order +
-                                                     (position & record_.order_mask) * sizeof(uint64_t));
-  }
-  std::optional<uint32_t> claim(uint64_t claim);
-  void check_limit(uint64_t position);
-  void prefetch(uint64_t position) const;
+  [[nodiscard]] uint32_t slot_at(uint64_t position) const { return position % std::max(record_.slots, 1U); }
 
   Host& host_;
   ReceiveQueueRecord& record_;

@@ -2,6 +2,7 @@
 // Records hold no pointers, and all zeroes is their initial state. Any change here needs a new kLayoutVersion.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 
@@ -36,6 +37,8 @@ struct PortRecord {
   uint16_t lid;
   PortId id;
   std::atomic<uint32_t> qkey_violations;
+
+  [[nodiscard]] size_t populated() const { return std::min<size_t>(gid_count, gids.size()); }
 
   void take_addresses(const PortRecord& from) {
     gids = from.gids;
@@ -244,6 +247,7 @@ struct alignas(kCacheLine) QpRecord {
   alignas(kCacheLine) Relaxed<uint32_t> expected_psn;
   Relaxed<uint32_t> placed;
   Relaxed<bool> established;
+  Relaxed<bool> has_heard_neighbour;     // which then is its only responder: packets must not make a second
   std::atomic<uint32_t> parked_receive;  // the slot of a receive that is claimed and not complete, plus 1
   std::atomic<uint32_t> open_receives;   // not 0 if a claimed receive may lack its completion
   std::atomic<uint64_t> turn;            // see turn.h
@@ -259,6 +263,17 @@ struct alignas(kCacheLine) QpRecord {
   Relaxed<uint64_t> plain_doorbells;
   Relaxed<uint64_t> doorbell_locks;
   Relaxed<uint64_t> contended_doorbells;
+
+  // On the way to RESET, once no responder is at work.
+  void forget_connection() {
+    failing = false;
+    was_sabotaged = false;
+    placed = 0;
+    resets = resets + 1;
+    established = false;
+    has_heard_neighbour = false;
+    hears_first = false;
+  }
 };
 
 // Records are allocated a page at a time and stay records of their kind, so a stale index is safe to follow.
@@ -339,11 +354,12 @@ class WireCounters {
 struct Header {
   uint64_t secret;  // scrambles keys
   bool is_on_wire;  // set before the process has any object
-  // The owner runs the checker, which needs the next three. They are set before it has a QP.
+  // The owner runs the checker, which needs this block. The first two are set before it has a QP.
   bool is_checked;
   os::FileRef ledger;
   alignas(kCacheLine) std::atomic<uint64_t> arrivals;  // counts what has changed its memory with no completion
   std::array<RefusalSlot, 8> refusals;
+
   // Changes with each revocation and each change to a QP. Until it does, a check that has passed would pass again.
   alignas(kCacheLine) std::atomic<uint64_t> epoch;
   std::array<AnnouncementSlot, kAnnouncementSlots> announcements;

@@ -43,6 +43,8 @@ constexpr uint32_t kMulticastQp = 0xffffff;
 constexpr bool is_reliable(uint8_t qp_type) {
   return qp_type == IBV_QPT_RC || qp_type == IBV_QPT_XRC_SEND || qp_type == IBV_QPT_XRC_RECV;
 }
+// Its requests all go to one QP's own queues.
+constexpr bool has_one_peer(uint8_t qp_type) { return qp_type == IBV_QPT_RC || qp_type == IBV_QPT_UC; }
 
 // Two ends understand each other only if this is the same.
 enum class Framing : uint8_t { kInfiniBand, kRoceV1, kRoceV2, kIwarp };

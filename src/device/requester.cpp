@@ -76,9 +76,12 @@ bool Requester::bypass(const ibv_send_wr& request) {
   ibv_sge bytes;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled on the next line
   copy_sges(&bytes, request.sg_list, 1);
   operation.length = bytes.length;
+  // Once it has had its effect, another thread may reuse the request.
+  const uint64_t wr_id = request.wr_id;
+  const bool is_signalled = queue_.is_signalled(request);
   if (!relay({operation, bytes, is_inline(request, operation)})) return false;
   const uint32_t count = queue_.count_bypassed();
-  if (queue_.is_signalled(request)) report_success(request.wr_id, count, operation);
+  if (is_signalled) report_success(wr_id, count, operation);
   return true;
 }
 
@@ -104,7 +107,7 @@ bool Requester::relay(const Plain& request) {
     const uintptr_t bytes = announced ? buffers_.find(local_rights(operation), request.bytes) : 0;
     if (bytes == 0 || !link_->relay(attributes_, operation, bytes)) return false;
   }
-  attributes_.psn = operation.psn_after(attributes_.psn, attributes_.envelope.mtu);
+  advance_psn(operation);
   return true;
 }
 
@@ -166,59 +169,6 @@ bool Requester::step(SendWqe& wqe) {
   return true;
 }
 
-// Nothing if the step is to run as usual.
-[[gnu::noinline]] std::optional<bool> Requester::let_observers_interfere(SendWqe& wqe) {
-  if (wqe.is_delivered) {
-    complete(wqe, IBV_WC_SUCCESS);
-    return true;
-  }
-  if (attempt_.offset != 0 || attempt_.pending_since != os::Instant{} || attempt_.out_of_retries || window_change_ ||
-      wqe.is_taken_up)
-    return std::nullopt;
-  Interference interference;
-  notify(&Observer::on_attempt, pair_, wqe, interference);
-  if (interference.not_before != os::Instant{} && os::Clock::now() < interference.not_before) {
-    task_.attend_at(attempt_.not_before = interference.not_before);
-    return false;
-  }
-  attempt_.begun = true;
-  attempt_.acknowledgement_delay = interference.acknowledgement_delay;
-  if (interference.status != IBV_WC_SUCCESS) {
-    qp_.was_sabotaged = true;
-    fail(wqe, interference.status);
-    return true;
-  }
-  if (interference.is_lost) {
-    notify(&Observer::on_refusal, pair_, wqe, Refusal{Cause::kInjected});
-    return on_reply(wqe, {Verdict::kNoAnswer});
-  }
-  if (interference.is_overtaken) let_next_overtake(wqe);
-  return std::nullopt;
-}
-
-// Only a fence keeps a request behind a READ, and nothing keeps datagrams in order.
-void Requester::let_next_overtake(const SendWqe& wqe) {
-  SendWqe* next = queue_.second_oldest();
-  if (next == nullptr || next->is_delivered || next->status != IBV_WC_SUCCESS) return;
-  const Operation& operation = next->operation;
-  const bool may = qp_.type == IBV_QPT_UD ? !address(*next).is_multicast()
-                                          : wqe.operation.is_read() && !next->fenced && !operation.fetches();
-  if (!may || operation.is_local() || operation.length > kMaxPiece) return;
-  Interference interference{.is_trial = true};
-  notify(&Observer::on_attempt, pair_, *next, interference);
-  if (interference.is_lost || interference.status != IBV_WC_SUCCESS || operation.forced_status != IBV_WC_SUCCESS)
-    return;
-
-  std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
-  next->operation.is_trial = true;
-  next->is_delivered = gather(*next, spans.data(), next_piece(*next, spans.data()), true) == IBV_WC_SUCCESS &&
-                       transmit(*next, spans.data()).verdict == Verdict::kDone;
-  next->operation.is_trial = false;
-  if (!next->is_delivered) return;
-  attributes_.psn = operation.psn_after(attributes_.psn, attributes_.envelope.mtu);
-  notify(&Observer::on_delivered, pair_, *next, address(*next));
-}
-
 [[gnu::noinline]] bool Requester::change_window(SendWqe& wqe) {
   const bool begins = !window_change_;
   Windows& windows = process_.windows();
@@ -241,37 +191,6 @@ Spans Requester::next_piece(const SendWqe& wqe, const iovec* spans) const {
 // The link does not carry a packet above its own MTU.
 bool Requester::is_above_link_mtu(const Operation& operation) const {
   return attributes_.envelope.mtu > link_mtu_ && operation.length > mtu_bytes(link_mtu_);
-}
-
-const Operation* Requester::take_up(uint32_t position, bool fetch_is_unfinished) {
-  SendWqe* wqe = queue_.unfinished(position);
-  if (wqe == nullptr) return nullptr;
-  // The oldest has been through step().
-  if (position != 0) {
-    if (qp_.state != IBV_QPS_RTS || wqe->status != IBV_WC_SUCCESS || wqe->operation.is_local() ||
-        wqe->operation.forced_status != IBV_WC_SUCCESS || (wqe->fenced && fetch_is_unfinished) ||
-        is_above_link_mtu(wqe->operation) || !copy(position, 0, {}))
-      return nullptr;
-    Interference interference{.is_trial = true};
-    notify(&Observer::on_attempt, pair_, *wqe, interference);
-    if (interference.is_lost ||
-        (interference.not_before != os::Instant{} && os::Clock::now() < interference.not_before))
-      return nullptr;
-  }
-  wqe->is_taken_up = true;
-  return &wqe->operation;
-}
-
-bool Requester::copy(uint32_t position, uint32_t offset, std::span<std::byte> bytes) {
-  SendWqe& wqe = *queue_.unfinished(position);
-  std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
-  const Spans piece{spans.data(), offset, bytes.size()};
-  if (gather(wqe, spans.data(), piece, position != 0) != IBV_WC_SUCCESS) return false;
-  const bool fetches = wqe.operation.fetches();
-  copy_spans(fetches ? Direction::kOutOfHost : Direction::kIntoHost, os::address_of(bytes.data()), piece,
-             fetches && offset + bytes.size() == wqe.operation.length);
-  if (fetches && observed()) ++own_.arrivals;
-  return true;
 }
 
 uint32_t Requester::local_rights(const Operation& operation) const {
@@ -327,23 +246,6 @@ Reply Requester::transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal) {
   const Envelope& envelope = address(wqe);
   if (is_above_link_mtu(wqe.operation)) return {.verdict = Verdict::kNoAnswer, .cause = Cause::kAboveLinkMtu};
   return link_->transmit({envelope, wqe.operation, attributes_.psn, attempt_.offset, next_piece(wqe, spans), refusal});
-}
-
-[[gnu::noinline]] Reply Requester::transmit_observed(SendWqe& wqe, const iovec* spans) {
-  Refusal refusal;  // NOLINT(cppcoreguidelines-pro-type-member-init): too large to clear for every request
-  refusal.cause = Cause::kNone;
-  refusal.is_hearsay = false;
-  const Reply reply = transmit(wqe, spans, own_.is_checked ? &refusal : nullptr);
-  if (reply.verdict == Verdict::kDone) {
-    if (wqe.operation.fetches()) ++own_.arrivals;
-    if (attempt_.offset + reply.bytes >= wqe.operation.length)
-      notify(&Observer::on_delivered, pair_, wqe, address(wqe));
-  } else if (reply.verdict != Verdict::kPending && reply.cause != Cause::kNone) {
-    if (reply.cause == Cause::kInjected && reply.verdict != Verdict::kNoAnswer) qp_.was_sabotaged = true;
-    if (refusal.cause != reply.cause) refusal = {reply.cause, address(wqe), wqe.operation, attributes_.psn};
-    notify(&Observer::on_refusal, pair_, wqe, refusal);
-  }
-  return reply;
 }
 
 bool Requester::on_reply(SendWqe& wqe, const Reply& reply) {
@@ -407,7 +309,7 @@ bool Requester::on_reply(SendWqe& wqe, const Reply& reply) {
 }
 
 void Requester::succeed(SendWqe& wqe) {
-  attributes_.psn = wqe.operation.psn_after(attributes_.psn, attributes_.envelope.mtu);
+  advance_psn(wqe.operation);
   if (attempt_.acknowledgement_delay == os::Duration{}) [[likely]]
     return complete(wqe, IBV_WC_SUCCESS);
   wqe.is_delivered = true;

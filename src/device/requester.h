@@ -72,6 +72,9 @@ class Requester final : private Backlog {
   void on_objection(SendWqe& wqe, Verdict verdict);
   void wait(os::Duration duration);
 
+  void advance_psn(const Operation& operation) {
+    attributes_.psn = operation.psn_after(attributes_.psn, attributes_.envelope.mtu);
+  }
   void succeed(SendWqe& wqe);
   void fail(SendWqe& wqe, ibv_wc_status status);
   void complete(SendWqe& wqe, ibv_wc_status status);

@@ -23,13 +23,13 @@ Cause cause_of(Moved moved) {
 
 bool is_addressed_to(const PortRecord& port, const Envelope& envelope) {
   if (envelope.is_multicast()) [[unlikely]] {
-    const std::span framings(port.framings.data(), std::min<size_t>(port.gid_count, port.framings.size()));
+    const std::span framings(port.framings.data(), port.populated());
     return std::find(framings.begin(), framings.end(), envelope.framing) != framings.end();
   }
   // A program written for RoCE gives a GID and no LID, which InfiniBand hardware would refuse.
   if ((envelope.dlid != 0 || !envelope.global) && (envelope.dlid != port.lid || port.lid == 0)) return false;
   if (!envelope.global) return true;
-  for (size_t i = 0; i < std::min<size_t>(port.gid_count, port.gids.size()); ++i) {
+  for (size_t i = 0; i < port.populated(); ++i) {
     if (port.gids[i] == envelope.dgid && port.framings[i] == envelope.framing) return true;
   }
   return false;
@@ -134,6 +134,9 @@ class Responder {
       // UC takes up the sender's PSN at the start of each message.
       if (is_reliable() && request_.psn != qp_.expected_psn) return Cause::kWrongPsn;
       if (request_.offset != 0 && request_.offset != qp_.placed) return Cause::kWrongPsn;
+      qp_.has_heard_neighbour = true;
+    } else if (qp_.has_heard_neighbour) {
+      return Cause::kWrongPeer;
     } else if (request_.defect != Cause::kNone) {
       return request_.defect;
     }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "device/fabric.h"
+#include "device/host.h"
+#include "device/membership.h"
 
 namespace softhca::device {
 

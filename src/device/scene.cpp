@@ -43,7 +43,7 @@ Refusal describe_scene(const Scene& scene, const Request& request, Cause cause) 
                   .dest_qp = qp.dest_qp,
                   .expected_psn = qp.expected_psn,
                   .qkey = qp.qkey};
-  for (size_t i = 0; i < std::min<size_t>(scene.port.gid_count, scene.port.gids.size()); ++i) {
+  for (size_t i = 0; i < scene.port.populated(); ++i) {
     if (scene.port.gids[i] == request.envelope.dgid) refusal.port_framing = scene.port.framings[i];
   }
   if (!operation.is_send()) {

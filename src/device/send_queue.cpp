@@ -82,7 +82,7 @@ SendQueue::SendQueue(QueuePair& pair, QpRecord& qp, const SendQueueShape& shape,
       signal_all_(shape.signal_all),
       has_doorbell_(profile_.doorbells.model != adapter::DoorbellModel::kNone),
       opcodes_(opcodes_for(profile_, static_cast<ibv_qp_type>(qp.type))),
-      plain_opcodes_(qp.type == IBV_QPT_RC || qp.type == IBV_QPT_UC ? opcodes_ & kPlainOpcodes : 0),
+      plain_opcodes_(has_one_peer(qp.type) ? opcodes_ & kPlainOpcodes : 0),
       longest_plain_(cap_.max_send_sge == 0 || profile_.limits.max_sge_rd == 0
                          ? 0
                          : std::min(profile_.ports.max_msg_sz, kMaxPiece)),
@@ -227,6 +227,7 @@ void SendQueue::commit(const Doorbells::Assignment& doorbell) {
 }
 
 // A completion frees the slots of the unsignalled requests before it as well.
+// Release: see fits.
 void SendQueue::retire(uint32_t wqe) { qp_.sends.tail.store(wqe + 1, std::memory_order_release); }
 
 void SendQueue::clear() {

@@ -35,11 +35,7 @@ void XrcTarget::modify(const ibv_qp_attr& wanted, int mask) {
   if ((mask & IBV_QP_STATE) != 0) state = next.qp_state;
 
   if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) stop_responding();
-  if (next.qp_state == IBV_QPS_RESET) {
-    qp.failing = false;
-    qp.placed = 0;
-    qp.established = false;
-  }
+  if (next.qp_state == IBV_QPS_RESET) qp.forget_connection();
   // It has no requests to drain.
   if (from == IBV_QPS_RTS && next.qp_state == IBV_QPS_SQD && next.en_sqd_async_notify != 0) {
     qp.events |= 1U << IBV_EVENT_SQ_DRAINED;

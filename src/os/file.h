@@ -3,6 +3,8 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "os/fd.h"
 
@@ -28,6 +30,9 @@ bool may_write_up_to(uint64_t offset);
 bool resize_file(int fd, uint64_t size);
 
 uint64_t file_size(int fd);
+
+// Without hidden names. Empty if it cannot be read.
+std::vector<std::string> list_directory(const std::string& path);
 
 void punch_hole(int fd, uint64_t offset, uint64_t length);
 

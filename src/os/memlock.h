@@ -14,13 +14,16 @@
 
 namespace softhca::os {
 
+inline bool has_ipc_lock() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+}
+
 // The kernel honours CAP_IPC_LOCK only in the first user namespace, so not in a rootless container.
 inline bool may_lock_any_amount() {
   constexpr ino_t kFirstUserNamespace = 0xeffffffd;
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  if (syscall(SYS_capget, &header, sets.data()) != 0 || (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) == 0)
-    return false;
+  if (!has_ipc_lock()) return false;
   struct stat status {};
   // A kernel without user namespaces has no such file.
   return stat("/proc/self/ns/user", &status) != 0 || status.st_ino == kFirstUserNamespace;

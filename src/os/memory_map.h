@@ -56,7 +56,6 @@ class MemoryMap {
 
   // Whether this pass found nothing because it could not or would not look.
   [[nodiscard]] bool gave_up() const { return gave_up_; }
-  [[nodiscard]] size_t lines_read() const { return lines_read_; }
 
   // Calls `visit` with each mapping's part within `range`.
   template <class Visit>

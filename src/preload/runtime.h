@@ -1,4 +1,4 @@
-// The library's only global state. Nothing of it exists until a program asks for the device list.
+// The state that the verbs share. Nothing of it exists until a program asks for the device list.
 #pragma once
 
 #include <deque>

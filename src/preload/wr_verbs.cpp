@@ -20,6 +20,7 @@ bool is_unusable(ibv_qp_ex* qp) { return qp == refused_batch || pair_of(qp).owne
     const int error = on_data_path(std::identity(), [&] { return device::notify(&device::Observer::on_use, qp), 0; });
     refused_batch = error != 0 ? qp : nullptr;
   }
+  const os::HiddenFromTsan hidden;
   if (!is_unusable(qp)) pair_of(qp).begin_batch();
 }
 

@@ -58,6 +58,48 @@ TEST(Ordering, TheLastByteLandsLast) {
   }
 }
 
+// The target takes each value away as it shows, and meanwhile adds completions of its own to the same CQ.
+TEST(Ordering, AWriteLandsOnceThoughItsCompletionHasToWait) {
+  constexpr uint64_t kWrites = 3000;
+  constexpr uint64_t kOwn = 1;
+  Pair pair;
+  Endpoint& target = pair.local;
+  QueuePair& loop = target.add_qp();
+  loop.connect(loop.address());
+  const std::atomic_ref word(target.memory.word(0) = 0);
+  for (uint32_t i = 0; i < target.shape.depth; ++i) target.qp.receive({});
+  const auto writer = pair.peer.start([remote = target.memory.remote()](Endpoint& end) {
+    for (uint64_t value = 1; value <= kWrites; ++value) {
+      end.memory.word(0) = value;
+      ASSERT_EQ(end.qp.execute({IBV_WR_RDMA_WRITE_WITH_IMM, {end.memory.sge(0, 8)}, remote}), IBV_WC_SUCCESS);
+    }
+  });
+  uint64_t last = 0;
+  uint64_t repeats = 0;
+  for (uint64_t received = 0; received < kWrites && !HasFailure();) {
+    loop.receive({}, kOwn);
+    loop.post({IBV_WR_SEND, {target.memory.sge(kPage, 0)}});
+    if (const uint64_t value = word.exchange(0); value != 0) repeats += std::exchange(last, value) == value ? 1 : 0;
+    EXPECT_EQ(next_completion(target.send_cq.get()).status, IBV_WC_SUCCESS);
+    for (; next_completion(target.recv_cq.get()).wr_id != kOwn && !HasFailure(); ++received) target.qp.receive({});
+  }
+  writer.get();
+  EXPECT_EQ(repeats, 0);
+}
+
+// As on hardware, where another thread may reuse it as soon as it sees the request's effect.
+TEST(Ordering, ARequestIsReadBeforeItRuns) {
+  Pair pair;
+  pair.peer.run([](Endpoint& end) { std::fill_n(end.memory.bytes().data(), sizeof(ibv_send_wr), 0); });
+  for (uint64_t id = 1; id <= 3; ++id) {
+    Request read{IBV_WR_RDMA_READ, {pair.local.memory.sge(0, sizeof(ibv_send_wr))}, pair.remote, id};
+    auto* in_its_sink = new (pair.local.memory.bytes().data()) ibv_send_wr(pair.local.qp.work_request(read));
+    ibv_send_wr* bad = nullptr;
+    ASSERT_EQ(ibv_post_send(pair.local.qp.get(), in_its_sink, &bad), 0);
+    ASSERT_EQ(next_completion(pair.local.send_cq.get()).wr_id, id);
+  }
+}
+
 constexpr uint64_t kAdds = 1500;
 
 // Returns the sum of the values fetched, which is right overall only if no two adds saw the same one.

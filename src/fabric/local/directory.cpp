@@ -1,6 +1,5 @@
 #include "fabric/local/directory.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "os/error.h"
+#include "os/file.h"
 
 namespace softhca::fabric {
 namespace {
@@ -42,24 +42,13 @@ void make_private(const std::string& path) {
   check_private(path);
 }
 
-std::vector<std::string> list(const std::string& path) {
-  std::vector<std::string> names;
-  const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(path.c_str()), closedir);
-  if (!directory) return names;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is ours alone
-  while (const dirent* entry = readdir(directory.get())) {
-    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
-  }
-  return names;
-}
-
 void clear_if_unused(const std::string& path) {
   const os::Fd directory(open(path.c_str(), kOpenDirectory));
   if (!directory) return;
   const os::Fd registry(openat(directory.get(), Directory::kRegistry.data(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
   if (!registry || flock(registry.get(), LOCK_EX | LOCK_NB) != 0) return;
   // The runtime directory is the user's choice, so only our own names go. The registry marks the rest, and goes last.
-  for (const std::string& name : list(path)) {
+  for (const std::string& name : os::list_directory(path)) {
     if (name.starts_with(Directory::kSocketPrefix) || name.starts_with(Directory::kAdapterPrefix)) {
       unlinkat(directory.get(), name.c_str(), 0);
     }
@@ -110,7 +99,7 @@ Directory::Gate::Gate(const Directory& directory) : root_(open(directory.root_.c
 Directory::Gate::~Gate() { flock(root_.get(), LOCK_UN); }
 
 void Directory::clear_unused(const Gate& /*held*/) const {
-  for (const std::string& name : list(root_)) clear_if_unused(root_ + '/' + name);
+  for (const std::string& name : os::list_directory(root_)) clear_if_unused(root_ + '/' + name);
 }
 
 void Directory::create(const Gate& /*held*/) const { make_private(path_); }

@@ -1,7 +1,5 @@
 #include "fabric/local/local_link.h"
 
-#include "device/announcement.h"
-
 namespace softhca::fabric {
 
 using device::Reply;
@@ -14,7 +12,7 @@ LocalLink::~LocalLink() {
 
 void LocalLink::forget_target() {
   const os::CancellationBlock uncancellable;
-  outbox_.withdraw();
+  outbox_.leave_peer();
   circuit_.reset();
   target_ = {};
 }
@@ -88,16 +86,19 @@ device::PortId LocalLink::target_port(const device::Envelope& envelope) const {
                                        uintptr_t bytes) {
   if (!circuit_ || !target_.member->is(target_.process) || has_had_outage_.load(std::memory_order_relaxed))
     return false;
+  using Outcome = device::Circuit::Outcome;
   try {
     const device::Announcement announced(habit_);
-    if (!announced || !circuit_->is_current() || !circuit_->carry(terms.envelope, operation, terms.psn, bytes))
-      return false;
+    if (!announced || !circuit_->is_current()) return false;
+    const Outcome outcome = circuit_->carry(terms.envelope, operation, terms.psn, bytes);
+    if (outcome == Outcome::kCarried) meter_.count_again(terms.envelope, operation);
+    if (outcome != Outcome::kOverran) return outcome == Outcome::kCarried;
+    failure_ = {.verdict = Verdict::kOperationError, .cause = device::Cause::kCqOverrun};
   } catch (const std::exception&) {
-    // So will transmit fail, which has a verdict for it.
-    return false;
+    failure_ = {Verdict::kUnreachable};
   }
-  meter_.count_again(terms.envelope, operation);
-  return true;
+  circuit_.reset();
+  return false;
 }
 
 Reply LocalLink::transmit(const device::Request& request) {
@@ -132,6 +133,8 @@ Reply LocalLink::multicast(const device::Request& request) {
 }
 
 Reply LocalLink::send(const device::Request& request) {
+  if (failure_) [[unlikely]]
+    return *std::exchange(failure_, std::nullopt);
   try {
     if (outbox_.is_waiting()) [[unlikely]] {
       // In this order: a peer may answer and then exit.
@@ -161,16 +164,26 @@ Reply LocalLink::send(const device::Request& request) {
   }
 }
 
+void LocalLink::open_circuit(const device::Envelope& envelope) {
+  try {
+    if (!circuit_ || !circuit_->is_current()) circuit_.emplace(*target_.host, *target_.qp, envelope, agent_);
+  } catch (const std::system_error&) {
+    // The peer's queues cannot be mapped. Only a request that needs them is to fail for that.
+    circuit_.reset();
+  }
+}
+
 Reply LocalLink::deliver(const device::Request& request) {
+  // A QP has one responder at a time.
+  if (outbox_.is_still_served()) return {Verdict::kPending};
   {
     const device::Announcement announced(target_.host->header(), agent_.id, device::Subject::qp(target_.index),
                                          registry_);
     if (!announced) return {Verdict::kPending};
     habit_ = announced.habit();
     const Reply reply = respond(*target_.host, *target_.qp, xrc_targets_, request, agent_);
-    const bool is_connected = request.envelope.qp_type == IBV_QPT_RC || request.envelope.qp_type == IBV_QPT_UC;
-    if (reply.verdict == Verdict::kDone && is_connected && !(circuit_ && circuit_->is_current()))
-      circuit_.emplace(*target_.host, *target_.qp, request.envelope, agent_);
+    if (reply.verdict == Verdict::kDone && device::has_one_peer(request.envelope.qp_type))
+      open_circuit(request.envelope);
     if (reply.verdict != Verdict::kUnreachable) return reply;
   }
   outbox_.post(*target_.peer, target_.index, request, agent_);

@@ -21,6 +21,7 @@ class LocalLink final : public device::Link {
 
   void prepare(const device::Envelope& envelope) override;
   // Whether that number and that GID belong to one QP of this fabric. Nothing if that cannot be told yet.
+  // It prepares the link for that QP as well.
   std::optional<bool> leads_to(uint32_t qp_num, const device::Gid& gid);
   [[nodiscard]] Meter& meter() { return meter_; }
   device::Reply transmit(const device::Request& request) override;
@@ -28,6 +29,7 @@ class LocalLink final : public device::Link {
   void close_circuit() override { circuit_.reset(); }
   void abandon() override {
     outbox_.withdraw();
+    failure_.reset();
     next_member_ = 0;
   }
   [[nodiscard]] pid_t last_pid() const override { return target_.peer ? target_.peer->pid() : getpid(); }
@@ -50,6 +52,7 @@ class LocalLink final : public device::Link {
   device::Reply send(const device::Request& request);
   device::Reply deliver(const device::Request& request);
   [[nodiscard]] device::PortId target_port(const device::Envelope& envelope) const;
+  void open_circuit(const device::Envelope& envelope);
   void forget_target();
 
   const Registry& registry_;
@@ -61,6 +64,7 @@ class LocalLink final : public device::Link {
   Target target_;
   std::optional<device::Circuit> circuit_;  // to `target_`, which has answered this link
   device::Announcement::Habit habit_;
+  std::optional<device::Reply> failure_;  // of a request that was relayed, and must not be run again
   Outbox outbox_;
   Meter meter_;
   uint32_t next_member_ = 0;  // the hold that a multicast has got to

@@ -143,14 +143,19 @@ device::Reply Outbox::collect(const device::Request& request) {
   return reply;
 }
 
+bool Outbox::is_still_served() {
+  if (withdrawn_ != nullptr && withdrawn_->state.load().stage != Stage::kWithdrawn) withdrawn_ = nullptr;
+  return withdrawn_ != nullptr;
+}
+
 void Outbox::withdraw() {
   if (letter_ == nullptr) return;
   // A letter that is being served is freed by the server.
-  for (LetterState seen = letter_->state;;) {
-    const LetterState next =
-        seen.stage == Stage::kServing ? LetterState{Stage::kWithdrawn, seen.sender} : LetterState{};
-    if (letter_->state.compare_exchange_weak(seen, next)) break;
+  LetterState seen = letter_->state;
+  while (!letter_->state.compare_exchange_weak(
+      seen, seen.stage == Stage::kServing ? LetterState{Stage::kWithdrawn, seen.sender} : LetterState{})) {
   }
+  if (seen.stage == Stage::kServing) withdrawn_ = letter_;
   --peer_->letters_held();
   letter_ = nullptr;
 }

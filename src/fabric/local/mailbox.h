@@ -54,10 +54,18 @@ class Outbox {
   // With the request that was posted. Verdict::kPending until there is a reply.
   device::Reply collect(const device::Request& request);
   void withdraw();
+  // Whether the peer goes on with a letter that was withdrawn too late.
+  bool is_still_served();
+  // Withdraws, and keeps nothing of the peer's.
+  void leave_peer() {
+    withdraw();
+    withdrawn_ = nullptr;
+  }
 
  private:
   Peer* peer_ = nullptr;
   Letter* letter_ = nullptr;
+  Letter* withdrawn_ = nullptr;
   std::byte* data_ = nullptr;
   uint32_t length_ = 0;
 };

@@ -104,6 +104,7 @@ bool Receiver::fill() {
     return found == Stage::kFull;
   batch_ = arrivals_.receive();
   const bool is_full = !batch_.empty();
+  // Release: whoever takes the batch, or fills the next, sees this one.
   stage_.store(is_full ? Stage::kFull : Stage::kEmpty, std::memory_order_release);
   return is_full;
 }

@@ -1,6 +1,5 @@
 #include "preload/view/tree.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <ftw.h>
@@ -140,11 +139,8 @@ void release_tree(const Contents& contents) {
 
 void remove_unused_trees() {
   const std::string root = fabric::runtime_directory();
-  const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(root.c_str()), closedir);
-  if (!directory) return;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is ours alone
-  while (const dirent* entry = readdir(directory.get())) {
-    if (std::string_view(entry->d_name).starts_with(SOFTHCA_TREE_PREFIX)) remove_if_unused(root + '/' + entry->d_name);
+  for (const std::string& name : os::list_directory(root)) {
+    if (name.starts_with(SOFTHCA_TREE_PREFIX)) remove_if_unused(std::string(root).append("/").append(name));
   }
 }
 

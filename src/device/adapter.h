@@ -1,0 +1,96 @@
+// What all processes on one adapter share: its limits, tables and ports.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "device/records.h"
+#include "os/clock.h"
+
+namespace softhca::device {
+
+enum class Resource : uint8_t { kPd, kKey, kCq, kQp, kSrq, kAh, kWindow, kDeviceMemory };
+constexpr size_t kResources = 8;
+
+enum class Pool : uint8_t { kTranslation, kReceiveRings };
+constexpr size_t kPools = 2;
+
+// Of a limit or a table.
+struct Usage {
+  uint64_t size;
+  uint64_t used;
+  std::vector<std::pair<ProcessId, uint64_t>> holders;
+};
+
+enum class Outage : uint8_t {
+  kLinkDown,
+  kCutOff,  // the port stays up, and reaches nobody
+  kCutFromOtherNodes,
+};
+
+struct LinkState {
+  uint32_t times_down;
+  os::Instant down_until;
+
+  [[nodiscard]] bool is_down() const { return times_down != 0 && os::Clock::now() < down_until; }
+};
+
+// A share in something of an adapter's that lasts while any live process has one.
+class Hold {
+ public:
+  virtual ~Hold() = default;
+  [[nodiscard]] virtual uint32_t number() const = 0;
+};
+
+class XrcTargetHold : public Hold {
+ public:
+  [[nodiscard]] virtual XrcTargetRecord& record() const = 0;
+  // Gives up the share, unless it is the last. Then the target's number is revoked, and the record stays the caller's.
+  virtual bool leave_unless_last() = 0;
+  virtual void publish_events() = 0;
+};
+
+struct Inode {
+  uint64_t device;
+  uint64_t number;
+};
+
+// This process's hold on an adapter, whose limits and tables it shares with every other process that has it open.
+class Adapter {
+ public:
+  virtual ~Adapter() = default;
+
+  // Ports count from 1.
+  [[nodiscard]] virtual uint16_t lid(uint32_t port) const = 0;
+  [[nodiscard]] virtual PortId port_id(uint32_t port) const = 0;
+
+  // False if all processes together would then have more than the adapter allows.
+  virtual bool take(Resource resource, uint32_t amount) = 0;
+  virtual void give_back(Resource resource, uint32_t amount) noexcept = 0;
+
+  // Returns a handle, or 0 if there is no room.
+  virtual uint32_t allocate(Pool pool, uint64_t entries) = 0;
+  virtual void release(Pool pool, uint32_t handle) noexcept = 0;
+  virtual Usage usage(Resource resource) = 0;
+  virtual Usage usage(Pool pool) = 0;
+
+  // Each throws as its verb would fail.
+  virtual std::unique_ptr<Hold> attach(const Gid& group, uint32_t qp_num) = 0;
+  // Without a file the domain is a new one. `flags` are open's.
+  virtual std::unique_ptr<Hold> open_xrc_domain(std::optional<Inode> file, int flags) = 0;
+  // Without a number the target is a new one, in RESET.
+  virtual std::unique_ptr<XrcTargetHold> open_xrc_target(uint32_t domain, std::optional<uint32_t> qp_num) = 0;
+  // It changes, and the holders are woken, whenever one of the adapter's XRC targets has an event.
+  [[nodiscard]] virtual uint32_t xrc_events() const = 0;
+
+  // A catastrophic error. It lasts until every process has let go.
+  virtual void fail() = 0;
+  [[nodiscard]] virtual bool failed() const = 0;
+
+  // For every process on the adapter. It replaces an earlier outage of that kind, so the present moment ends one.
+  virtual void interrupt(uint32_t port, Outage outage, os::Instant until) = 0;
+  [[nodiscard]] virtual LinkState link_state(uint32_t port) const = 0;
+};
+
+}  // namespace softhca::device
