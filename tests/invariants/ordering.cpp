@@ -60,25 +60,28 @@ TEST(Ordering, TheLastByteLandsLast) {
 
 // The target takes each value away as it shows, and meanwhile adds completions of its own to the same CQ.
 TEST(Ordering, AWriteLandsOnceThoughItsCompletionHasToWait) {
-  constexpr uint64_t kWrites = 3000;
+  constexpr uint64_t kWrites = 2000;
   constexpr uint64_t kOwn = 1;
-  Pair pair;
+  // Long enough for the target to look while it is being copied.
+  constexpr size_t kLength = 128 * kKiB;
+  constexpr size_t kLastWord = kLength - sizeof(uint64_t);
+  Pair pair({.memory = kLength});
   Endpoint& target = pair.local;
   QueuePair& loop = target.add_qp();
   loop.connect(loop.address());
-  const std::atomic_ref word(target.memory.word(0) = 0);
+  const std::atomic_ref word(target.memory.word(kLastWord) = 0);
   for (uint32_t i = 0; i < target.shape.depth; ++i) target.qp.receive({});
   const auto writer = pair.peer.start([remote = target.memory.remote()](Endpoint& end) {
     for (uint64_t value = 1; value <= kWrites; ++value) {
-      end.memory.word(0) = value;
-      ASSERT_EQ(end.qp.execute({IBV_WR_RDMA_WRITE_WITH_IMM, {end.memory.sge(0, 8)}, remote}), IBV_WC_SUCCESS);
+      end.memory.word(kLastWord) = value;
+      ASSERT_EQ(end.qp.execute({IBV_WR_RDMA_WRITE_WITH_IMM, {end.memory.sge(0, kLength)}, remote}), IBV_WC_SUCCESS);
     }
   });
   uint64_t last = 0;
   uint64_t repeats = 0;
   for (uint64_t received = 0; received < kWrites && !HasFailure();) {
     loop.receive({}, kOwn);
-    loop.post({IBV_WR_SEND, {target.memory.sge(kPage, 0)}});
+    loop.post({IBV_WR_SEND});
     if (const uint64_t value = word.exchange(0); value != 0) repeats += std::exchange(last, value) == value ? 1 : 0;
     EXPECT_EQ(next_completion(target.send_cq.get()).status, IBV_WC_SUCCESS);
     for (; next_completion(target.recv_cq.get()).wr_id != kOwn && !HasFailure(); ++received) target.qp.receive({});
