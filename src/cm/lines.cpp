@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "os/datagram_socket.h"
+#include "os/file.h"
 #include "os/tools.h"
 
 namespace softhca::cm {
@@ -19,8 +20,8 @@ os::Fd line_socket() { return os::Fd(os::checked(socket(AF_UNIX, SOCK_SEQPACKET 
 Lines::Lines(const fabric::Registry& registry, device::ProcessId self)
     : registry_(registry),
       path_(path_of(self)),
-      poller_(os::checked(epoll_create1(EPOLL_CLOEXEC))),
-      listener_(line_socket()) {
+      poller_(os::set_aside(os::Fd(os::checked(epoll_create1(EPOLL_CLOEXEC))))),
+      listener_(os::set_aside(line_socket())) {
   const sockaddr_un address = os::unix_address(path_);
   unlink(path_.c_str());
   if (bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||

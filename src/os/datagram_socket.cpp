@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "os/error.h"
+#include "os/file.h"
 #include "os/thread.h"
 
 namespace softhca::os {
@@ -31,8 +32,8 @@ sockaddr_un unix_address(const std::string& path) {
 }
 
 DatagramSocket::DatagramSocket()
-    : socket_(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))),
-      interruption_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {}
+    : socket_(set_aside(Fd(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))))),
+      interruption_(set_aside(Fd(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))))) {}
 
 void DatagramSocket::bind(const std::string& path) {
   const sockaddr_un address = unix_address(path);

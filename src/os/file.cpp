@@ -42,6 +42,14 @@ Fd reopen(pid_t pid, const FileRef& file, int flags) {
   return opened;
 }
 
+Fd set_aside(Fd file) {
+  constexpr rlim_t kUsualLimit = 1024;
+  rlimit limit{};
+  if (!file || getrlimit(RLIMIT_NOFILE, &limit) != 0) return file;
+  Fd moved(fcntl(file.get(), F_DUPFD_CLOEXEC, static_cast<int>(std::min(limit.rlim_cur, kUsualLimit) / 8 * 7)));
+  return std::move(moved ? moved : file);
+}
+
 Fd create_memfd(const char* name) { return Fd(checked(memfd_create(name, MFD_CLOEXEC))); }
 
 bool may_write_up_to(uint64_t offset) {

@@ -21,6 +21,10 @@ FileRef refer_to(int fd);
 // Opens, through /proc, what `pid` has open. Empty if that is refused or the descriptor has been reused.
 Fd reopen(pid_t pid, const FileRef& file, int flags);
 
+// For a descriptor that the progress thread uses. A program may close all descriptors and open files of its own, which
+// we would then read and write. So this moves it to a number that the program is unlikely to reach, if one is free.
+Fd set_aside(Fd file);
+
 Fd create_memfd(const char* name);
 
 // Whether RLIMIT_FSIZE allows writing up to there. Past it the kernel raises SIGXFSZ, even within a file's size.

@@ -45,7 +45,7 @@ bool may_be_stack(const os::Mapping& mapping, const std::optional<os::Mapping>& 
 
 Adopter::Adopter(AdoptPolicy policy)
     : policy_(policy),
-      file_(os::create_memfd(os::kAdoptedFileName.data())),
+      file_(os::set_aside(os::create_memfd(os::kAdoptedFileName.data()))),
       inode_(os::refer_to(fd()).inode),
       free_slots_(kMaxRuns) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);

@@ -11,7 +11,7 @@ LocalFabric::LocalFabric(const Settings& settings)
     : node_(settings.node),
       take_notice_(settings.take_notice),
       registry_(Directory(settings.fabric)),
-      segment_(std::make_shared<os::Segment>(os::create_memfd("softhca-queues"))),
+      segment_(std::make_shared<os::Segment>(os::set_aside(os::create_memfd("softhca-queues")))),
       arena_(*segment_),
       header_(arena_, sizeof(device::Header)),
       mailbox_(arena_),

@@ -50,7 +50,7 @@ Registry::Registry(Directory directory) : directory_(std::move(directory)), join
   const Directory::Gate gate(directory_);
   directory_.clear_unused(gate);
   directory_.create(gate);
-  file_ = os::Fd(open(path.c_str(), kOpenRegistry | O_CREAT, S_IRUSR | S_IWUSR));
+  file_ = os::set_aside(os::Fd(open(path.c_str(), kOpenRegistry | O_CREAT, S_IRUSR | S_IWUSR)));
   if (!file_ || flock(file_.get(), LOCK_SH) != 0) os::fail_setup("cannot open " + path);
   if (os::file_size(file_.get()) == 0) create_file();
   map_file();

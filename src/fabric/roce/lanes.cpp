@@ -10,6 +10,7 @@
 #include "fabric/roce/netdev.h"
 #include "fabric/roce/packet.h"
 #include "os/error.h"
+#include "os/file.h"
 
 namespace softhca::fabric::roce {
 namespace {
@@ -64,13 +65,14 @@ std::vector<sock_filter> steering_program(const std::map<uint8_t, uint8_t>& plac
 
 }  // namespace
 
-Lanes::Lanes(const adapter::Netdev& netdev) : netdev_(netdev), marks_(netdev), own_socket_(open_udp(netdev)) {
+Lanes::Lanes(const adapter::Netdev& netdev)
+    : netdev_(netdev), marks_(netdev), own_socket_(os::set_aside(open_udp(netdev))) {
   while (!bind_port(own_socket_, source_port())) {
     if (++own_ == kLanes)
       throw os::SetupError(EUSERS, fmt::format("{} processes use {} already, which is the most", kLanes, netdev.name));
   }
   mark_ = marks_.leave("lane", fmt::format("{}/{}", own_, gettid()));
-  shared_ = open_roce_port(netdev);
+  shared_ = os::set_aside(open_roce_port(netdev));
   survey();
   if (taken_.count() == 1) return;
   try {
