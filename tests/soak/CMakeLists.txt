@@ -1,11 +1,14 @@
+find_package(nlohmann_json REQUIRED)
+
 add_test_program(soak THREADS
-  SOURCES comparison.cpp lockstep.cpp model.cpp program.cpp programs.cpp site.cpp
-  LIBRARIES softhca_test_support)
+  SOURCES comparison.cpp fates.cpp holdings.cpp lockstep.cpp model.cpp program.cpp programs.cpp site.cpp talker.cpp
+  LIBRARIES softhca_test_support nlohmann_json::nlohmann_json)
 # It reads all memory after every call.
 set_source_files_properties(comparison.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 
 foreach(tier 1 2 3)
   add_tier_test(NAME soak.programs TIER ${tier} PROGRAM soak FILTER Programs.*)
+  add_tier_test(NAME soak.fates TIER ${tier} PROGRAM soak FILTER Kills.*:Stops.*:Endings.*)
   # Each thread has pages of its own, so adopting them loses no store.
   add_tier_test(NAME soak.threads TIER ${tier} PROGRAM soak FILTER Threads* ADOPT always LABELS threads)
 endforeach()

@@ -19,6 +19,9 @@ PATHS = [*TIERS, "wire"]
 PARTS = {
     "programs": ("Programs.*", [200, 200, 200, 20]),
     "threads": ("ThreadsOfPrograms.*", [40, 40, 40, 5]),
+    "kills": ("Kills.*", [400, 300, 300, 50]),
+    "stops": ("Stops.*", [100, 100, 100, 20]),
+    "endings": ("Endings.*", [60, 60, 60, 12]),
 }
 
 
