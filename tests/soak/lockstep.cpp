@@ -182,6 +182,38 @@ void Lockstep::deregister_region(size_t site, size_t slot) {
   scribble(site, returned);
 }
 
+// Only its completion shows that a request which sends no packet has run.
+void Lockstep::await_window(size_t qp, uint64_t id, ibv_wc_opcode opcode) {
+  const QpPlan& plan = model_.qps[qp].plan;
+  model_.run_locally(qp, id, opcode);
+  poll(plan.site, plan.send_cq, model_.hosts[plan.site].cqs[plan.send_cq].unpolled.size(), 1);
+}
+
+void Lockstep::bind_window(size_t slot, const RegionPlan& plan, const Binding& binding, uint64_t id) {
+  const size_t site = model_.qps[binding.qp].plan.site;
+  note("bind window ", slot, " of site ", site, " by QP ", binding.qp, " to region ", binding.region, ": ", plan.length,
+       " at ", plan.offset, ", access ", plan.access);
+  ++tally_["windows bound"];
+  const uint32_t key = stage_.at(site, [=](Site& here) { return here.bind_window(slot, plan, binding, id); });
+  model_.hosts[site].regions[slot] = {plan, {key, key}, binding};
+  await_window(binding.qp, id, IBV_WC_BIND_MW);
+}
+
+void Lockstep::invalidate_window(size_t slot, size_t by_qp, uint64_t id) {
+  const size_t site = model_.qps[by_qp].plan.site;
+  note("invalidate window ", slot, " of site ", site, " by QP ", by_qp);
+  stage_.at(site, [=](Site& here) { here.invalidate_window(slot, by_qp, id); });
+  model_.hosts[site].regions[slot].reset();
+  await_window(by_qp, id, slot == kType1Window ? IBV_WC_BIND_MW : IBV_WC_LOCAL_INV);
+}
+
+void Lockstep::free_window(size_t site, size_t slot) {
+  note("free window ", slot, " of site ", site);
+  stage_.at(site, [=](Site& here) { here.free_window(slot); });
+  model_.hosts[site].regions[slot].reset();
+  settle();
+}
+
 void Lockstep::replace_qp(size_t slot, const QpPlan& plan) {
   note("replace QP ", slot, " by ", name_of(plan.type), " on site ", plan.site, ", domain ", plan.domain, ", CQs ",
        plan.send_cq, " and ", plan.recv_cq, ", depths ", plan.cap.max_send_wr, " and ", plan.cap.max_recv_wr,

@@ -55,6 +55,11 @@ class Lockstep {
   void reregister_region(size_t site, size_t slot, const RegionPlan& plan, int changes);
   void deregister_region(size_t site, size_t slot);
 
+  // A bind or an invalidation needs a QP that is ready and idle, and ends by emptying that QP's send CQ.
+  void bind_window(size_t slot, const RegionPlan& plan, const Binding& binding, uint64_t id);
+  void invalidate_window(size_t slot, size_t by_qp, uint64_t id);
+  void free_window(size_t site, size_t slot);
+
   void replace_qp(size_t slot, const QpPlan& plan);
   // Says what a QP in RESET is to be connected to. `advance` then takes it one state further.
   void aim(size_t slot, size_t peer, const Path& path, uint64_t connection);
@@ -76,6 +81,7 @@ class Lockstep {
   void note(const Words&... words);
   void note_chain(const char* verb, size_t slot, const Chain& chain);
   void modify(size_t slot, const Transition& transition);
+  void await_window(size_t qp, uint64_t id, ibv_wc_opcode opcode);
   void open_side_lines();
   void settle();
   void compare();

@@ -78,10 +78,10 @@ bool agrees(const ibv_wc& seen, const Model::Completion& due, bool is_datagram) 
   if (wc.status != IBV_WC_SUCCESS) {
     return seen.status != IBV_WC_SUCCESS && (seen.status == wc.status || seen.status == due.other_status);
   }
-  const bool has_length = wc.opcode != IBV_WC_SEND && wc.opcode != IBV_WC_RDMA_WRITE;
+  const bool has_length = due.is_receive || (wc.opcode >= IBV_WC_RDMA_READ && wc.opcode <= IBV_WC_FETCH_ADD);
   return seen.status == wc.status && seen.opcode == wc.opcode && (!has_length || seen.byte_len == wc.byte_len) &&
          (!due.is_receive || seen.wc_flags == wc.wc_flags) &&
-         ((wc.wc_flags & IBV_WC_WITH_IMM) == 0 || seen.imm_data == wc.imm_data) &&
+         ((wc.wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) == 0 || seen.imm_data == wc.imm_data) &&
          (!due.is_receive || !is_datagram || seen.src_qp == wc.src_qp);
 }
 
@@ -196,6 +196,12 @@ std::vector<Span> Model::deregister(size_t site, size_t slot) {
   return returned;
 }
 
+void Model::run_locally(size_t slot, uint64_t id, ibv_wc_opcode opcode) {
+  ibv_wc wc{id, IBV_WC_SUCCESS, opcode};
+  wc.qp_num = qps[slot].address.qp_num;
+  add({slot, false, wc, IBV_WC_SUCCESS, ++qps[slot].sends_posted});
+}
+
 void Model::run() {
   for (bool moved = true; moved;) {
     moved = false;
@@ -273,7 +279,9 @@ Model::Outcome Model::access(Qp& qp, const Work& work, const std::vector<uint8_t
   if ((target.path.access & right) == 0 || (is_atomic(work.opcode) && work.remote.address % sizeof(uint64_t) != 0)) {
     return refuse(work.target, IBV_WC_REM_INV_REQ_ERR);
   }
-  if (!allows(target.plan.site, target.plan.domain, right, work.remote)) {
+  const bool is_for_another_qp = work.remote.length != 0 && is_of_type_2(target.plan.site, work.remote.key) &&
+                                 hosts[target.plan.site].regions[kType2Window]->window->qp != work.target;
+  if (is_for_another_qp || !allows(target.plan.site, target.plan.domain, right, work.remote)) {
     // On the wire only a message's last packet says that it has immediate data, and a long READ goes in parts.
     const bool is_cut_up = crosses_wire(qp, work) && packets_in(qp, work) > 1;
     if (is_cut_up && fetches(work.opcode)) spoil(qp.plan.site, qp.plan.domain, work.buffers());
@@ -354,6 +362,11 @@ Model::Outcome Model::deliver(Qp& qp, const Work& work, const std::vector<uint8_
   completion.wc.wc_flags = (has_immediate(work.opcode) ? IBV_WC_WITH_IMM : 0) | (has_grh ? IBV_WC_GRH : 0);
   completion.wc.imm_data = htonl(work.immediate);
   completion.wc.src_qp = qp.address.qp_num;
+  if (work.opcode == IBV_WR_SEND_WITH_INV) {
+    completion.wc.wc_flags = IBV_WC_WITH_INV;
+    completion.wc.invalidated_rkey = work.remote.key;
+    hosts[site].regions[kType2Window].reset();
+  }
   add(completion, (work.flags & IBV_SEND_SOLICITED) != 0);
   return Outcome{};
 }
@@ -382,8 +395,8 @@ void Model::add(const Completion& completion, bool solicited) {
 const Model::Region* Model::find(size_t site, size_t domain, unsigned rights, uint32_t key) const {
   const bool is_remote = rights > IBV_ACCESS_LOCAL_WRITE;
   for (const std::optional<Region>& region : hosts[site].regions) {
-    if (region && key == (is_remote ? region->keys.remote : region->keys.local) && region->plan.domain == domain &&
-        (region->plan.access & rights) == rights) {
+    if (region && (is_remote ? key == region->keys.remote : key == region->keys.local && !region->window) &&
+        region->plan.domain == domain && (region->plan.access & rights) == rights) {
       return &*region;
     }
   }
@@ -396,6 +409,11 @@ bool Model::allows(size_t site, size_t domain, unsigned rights, const Span& span
   if (region == nullptr) return false;
   const uint64_t end = region->plan.iova + region->plan.length;
   return span.address >= region->plan.iova && span.address <= end && span.length <= end - span.address;
+}
+
+bool Model::is_of_type_2(size_t site, uint32_t key) const {
+  const std::optional<Region>& window = hosts[site].regions[kType2Window];
+  return window && window->keys.remote == key;
 }
 
 // Whatever the adapter may write of these buffers becomes undefined. The rest must stay as it is.

@@ -17,6 +17,7 @@ class Model {
   struct Region {
     RegionPlan plan;
     Keys keys;
+    std::optional<Binding> window;
   };
 
   struct Send {
@@ -73,7 +74,7 @@ class Model {
 
   struct Host {
     int machine = 0;
-    std::array<std::optional<Region>, kRegionsPerSite> regions;
+    std::array<std::optional<Region>, kKeysPerSite> regions;
     std::array<Cq, kCqsPerSite> cqs;
     Receives srq;
   };
@@ -90,6 +91,8 @@ class Model {
   void move(size_t slot, ibv_qp_state state);
   // Returns the receive buffers that are the program's again.
   std::vector<Span> deregister(size_t site, size_t slot);
+  // A signalled bind or invalidation, on a QP that is ready and idle.
+  void run_locally(size_t slot, uint64_t id, ibv_wc_opcode opcode);
   // Runs every request that can run.
   void run();
 
@@ -123,6 +126,7 @@ class Model {
 
   const Region* find(size_t site, size_t domain, unsigned rights, uint32_t key) const;
   bool allows(size_t site, size_t domain, unsigned rights, const Span& span) const;
+  bool is_of_type_2(size_t site, uint32_t key) const;
   void spoil(size_t site, size_t domain, std::span<const Span> buffers);
   std::vector<uint8_t> gather(size_t site, std::span<const Span> buffers) const;
   bool crosses_wire(const Qp& qp, const Work& work) const;

@@ -13,6 +13,10 @@ namespace softhca::test {
 constexpr size_t kSites = 3;
 constexpr size_t kQps = 9;  // Over all sites.
 constexpr size_t kRegionsPerSite = 6;
+// The slots after the regions' are for memory windows.
+constexpr size_t kType1Window = kRegionsPerSite;
+constexpr size_t kType2Window = kType1Window + 1;
+constexpr size_t kKeysPerSite = kType2Window + 1;
 constexpr size_t kCqsPerSite = 2;
 constexpr size_t kDomainsPerSite = 2;
 constexpr size_t kMostSges = 32;
@@ -77,6 +81,12 @@ struct RegionPlan {
   uint64_t iova = 0;
   size_t domain = 0;
   unsigned access = 0;
+  bool takes_windows = false;
+};
+
+struct Binding {
+  size_t region = 0;
+  size_t qp = 0;  // A window of type 2 serves no other.
 };
 
 struct Keys {

@@ -74,11 +74,11 @@ RegionPlan Program::plan_region(size_t site) {
   if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0) access |= IBV_ACCESS_LOCAL_WRITE;
   // So far apart that an address of one region means the same bytes in another, or none.
   const uint64_t shift = dice_.percent(20) ? ++serial_ << 32 : 0;
-  return {offset, length, calls_.base(site) + offset + shift, dice_.percent(80) ? 0U : 1U, access};
+  return {offset, length, calls_.base(site) + offset + shift, dice_.percent(80) ? 0U : 1U, access, dice_.percent(70)};
 }
 
 std::optional<size_t> Program::region_with(size_t site, uint32_t key) const {
-  for (size_t slot = 0; slot < kRegionsPerSite; ++slot) {
+  for (size_t slot = 0; slot < kKeysPerSite; ++slot) {
     const std::optional<Model::Region>& region = model_.hosts[site].regions[slot];
     if (region && (region->keys.local == key || region->keys.remote == key)) return slot;
   }
@@ -104,6 +104,7 @@ void Program::replace_region(size_t site, size_t slot) {
   const std::optional<Model::Region> old = model_.hosts[site].regions[slot];
   if (old) {
     if (is_awaited(site, slot, false)) return;
+    free_windows(site, &Binding::region, slot);
     deregistered_[site].push_back(*old);
     calls_.deregister_region(site, slot);
     if (dice_.percent(40)) return;
@@ -115,11 +116,12 @@ void Program::change_region(size_t site, size_t slot) {
   const std::optional<Model::Region>& region = model_.hosts[site].regions[slot];
   if (!region || dice_.percent(50)) return replace_region(site, slot);
   if (is_awaited(site, slot, true)) return;
+  free_windows(site, &Binding::region, slot);
   RegionPlan plan = region->plan;
   const RegionPlan other = plan_region(site);
   const int changes = static_cast<int>(dice_.among({1U, 2U, 4U, dice_.between(1, 7)}));
   if ((changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) {
-    plan = {other.offset, other.length, calls_.base(site) + other.offset, plan.domain, plan.access};
+    plan = {other.offset, other.length, calls_.base(site) + other.offset, plan.domain, plan.access, plan.takes_windows};
   }
   if ((changes & IBV_REREG_MR_CHANGE_PD) != 0) plan.domain = 1 - plan.domain;
   if ((changes & IBV_REREG_MR_CHANGE_ACCESS) != 0) {
@@ -132,18 +134,79 @@ void Program::change_region(size_t site, size_t slot) {
 void Program::provide(const Need& need) {
   const auto& regions = model_.hosts[need.site].regions;
   for (const std::optional<Model::Region>& region : regions) {
-    if (region && region->plan.domain == need.domain && region->plan.access == kAllAccess &&
+    if (region && !region->window && region->plan.domain == need.domain && region->plan.access == kAllAccess &&
         region->plan.length > memory_ / 4)
       return;
   }
   const size_t slot = dice_.below(kRegionsPerSite);
   if (regions[slot] && is_awaited(need.site, slot, false)) return;
+  free_windows(need.site, &Binding::region, slot);
   if (regions[slot]) calls_.deregister_region(need.site, slot);
   RegionPlan plan;
   while (plan.length <= memory_ / 4) plan = plan_region(need.site);
   plan.domain = need.domain;
   plan.access = kAllAccess;
   calls_.register_region(need.site, slot, plan);
+}
+
+bool Program::is_idle(size_t slot) const {
+  const Model::Qp& qp = model_.qps[slot];
+  return qp.plan.type != IBV_QPT_UD && qp.state == IBV_QPS_RTS && qp.unfinished.empty() &&
+         qp.sends_posted - qp.sends_freed < qp.plan.cap.max_send_wr;
+}
+
+void Program::bind_window(size_t slot, size_t window) {
+  const QpPlan& qp = model_.qps[slot].plan;
+  const auto& regions = model_.hosts[qp.site].regions;
+  if (!is_idle(slot) || is_awaited(qp.site, window, true)) return;
+  for (size_t i = 0, first = dice_.below(kRegionsPerSite); i < kRegionsPerSite; ++i) {
+    const size_t region = (first + i) % kRegionsPerSite;
+    if (!regions[region]) continue;
+    RegionPlan plan = regions[region]->plan;
+    if (!plan.takes_windows || plan.domain != qp.domain || (plan.access & IBV_ACCESS_LOCAL_WRITE) == 0) continue;
+    const uint32_t skipped = dice_.below(plan.length / 2 + 1);
+    plan = {plan.offset + skipped, dice_.between(1, plan.length - skipped), plan.iova + skipped, plan.domain,
+            (dice_.percent(80) ? kAllAccess : dice_.below(kAllAccess + 1)) & ~IBV_ACCESS_LOCAL_WRITE};
+    if (window == kType2Window && regions[window]) calls_.free_window(qp.site, window);
+    make_room(qp.site, qp.send_cq, 1);
+    return calls_.bind_window(window, plan, {region, slot}, ++serial_);
+  }
+}
+
+// Takes away the key by which this QP has just reached its peer.
+void Program::change_window(size_t slot, size_t window) {
+  const size_t owner = model_.qps[slot].peer;
+  const QpPlan& qp = model_.qps[owner].plan;
+  const Model::Region old = model_.hosts[qp.site].regions[window].value();
+  if (is_awaited(qp.site, window, true)) return;
+  deregistered_[qp.site].push_back(old);
+  const bool may_post =
+      is_idle(owner) && old.plan.domain == qp.domain && (window == kType1Window || old.window->qp == owner);
+  if (!may_post || dice_.percent(15)) return calls_.free_window(qp.site, window);
+  if (dice_.percent(45))
+    return window == kType1Window ? bind_window(owner, window) : invalidate_by_send(slot, old.keys.remote);
+  make_room(qp.site, qp.send_cq, 1);
+  calls_.invalidate_window(window, owner, ++serial_);
+}
+
+// Only where it need not wait, so that the key is still good when it arrives.
+void Program::invalidate_by_send(size_t slot, uint32_t key) {
+  const Model::Qp& qp = model_.qps[slot];
+  if (qp.plan.type != IBV_QPT_RC || !is_idle(slot) || !model_.is_connected(slot)) return;
+  if (model_.receives_of(qp.peer).posted.empty()) receive(qp.peer, {0});
+  if (model_.receives_of(qp.peer).posted.empty()) return;
+  Chain chain{{Work{.id = ++serial_, .opcode = IBV_WR_SEND_WITH_INV, .remote = {.key = key}, .target = qp.peer}}, 1};
+  make_room(qp.plan.site, qp.plan.send_cq, 1);
+  calls_.post_sends(slot, chain, PostApi::kPostSend);
+  drain(model_.qps[qp.peer].plan.site, model_.qps[qp.peer].plan.recv_cq);
+}
+
+// Those that are bound to this region, or by this QP.
+void Program::free_windows(size_t site, size_t Binding::*part, size_t slot) {
+  for (const size_t window : {kType1Window, kType2Window}) {
+    const std::optional<Model::Region>& bound = model_.hosts[site].regions[window];
+    if (bound && bound->window.value().*part == slot) calls_.free_window(site, window);
+  }
 }
 
 // A slot keeps its site and transport, so that what was posted to an earlier QP can be posted again.
@@ -164,6 +227,7 @@ void Program::replace_qp(size_t slot) {
               .api = dice_.among({PostApi::kPostSend, PostApi::kWr}),
               .cap = {depth(), depth(), sges(), sges(), dice_.among({0U, 64U, 200U, 1024U})}};
   release_peer(slot);
+  free_windows(plan.site, &Binding::qp, slot);
   calls_.replace_qp(slot, plan);
 }
 
@@ -277,14 +341,16 @@ Span Program::pick_span(const Need& need, uint32_t length, uint32_t alignment) {
   std::vector<Model::Region> regions;
   for (const std::optional<Model::Region>& region : model_.hosts[need.site].regions) {
     if (!region) continue;
-    const bool fits = region->plan.domain == need.domain && (region->plan.access & need.rights) == need.rights;
+    const bool fits = region->plan.domain == need.domain && (region->plan.access & need.rights) == need.rights &&
+                      (!region->window || region->window->qp == need.qp);
     if (fits != (flaw == kAnyRegion)) regions.push_back(*region);
   }
+  if (!regions.empty() && regions.back().window && dice_.percent(60)) regions = {regions.back()};
   if (flaw == kStale && !deregistered_[need.site].empty()) regions = {deregistered_[need.site].back()};
 
   for (int tries = 1; !regions.empty() && tries < 200; ++tries) {
     if (tries % 16 == 0) length /= 2;
-    const auto [plan, keys] = dice_.among(regions);
+    const auto [plan, keys, window] = dice_.among(regions);
     if (length > plan.length) continue;
     const uint32_t last = plan.offset + plan.length - length;
     uint32_t offset = dice_.percent(80) ? dice_.between(plan.offset, last) : dice_.among({plan.offset, last});
@@ -324,8 +390,8 @@ void Program::pick_remote(Work& work, const Chain& earlier, uint32_t length) {
       previous->remote.length >= length && (!atomic || previous->remote.address % kWord == 0) && dice_.percent(30)) {
     work.remote = previous->remote.part(0, length);
   } else {
-    work.remote =
-        pick_span({target.site, target.domain, remote_right_for(work.opcode)}, length, atomic && !errs() ? kWord : 1);
+    work.remote = pick_span({target.site, target.domain, remote_right_for(work.opcode), work.target}, length,
+                            atomic && !errs() ? kWord : 1);
   }
   if (atomic && work.remote.length != kWord) work.opcode = IBV_WR_RDMA_WRITE;
 }
@@ -493,26 +559,41 @@ void Program::repeat(size_t slot) {
   reuse_percent_ = 10;
 }
 
+void Program::repeat_a_few_times(size_t slot) {
+  const QpPlan& qp = model_.qps[slot].plan;
+  for (uint32_t times = dice_.between(1, 4); times > 0; --times) {
+    repeat(slot);
+    if (!is_idle(slot)) drain(qp.site, qp.send_cq);
+  }
+}
+
 // An adapter that remembers a check must notice whatever could change its result.
 void Program::repeat_after_a_change(size_t slot) {
+  if (dice_.percent(40)) bind_window(model_.qps[slot].peer, dice_.among({kType1Window, kType2Window}));
   send(slot);
   mend(slot);
-  repeat(slot);
+  repeat_a_few_times(slot);
   const Work work = last_sends_[slot].value();
   const size_t site = model_.qps[slot].plan.site;
   const size_t far_site = model_.qps[work.target].plan.site;
   const uint32_t far_key =
       is_send(work.opcode) ? last_receives_[work.target].value_or(Work()).spans[0].key : work.remote.key;
   const uint32_t roll = dice_.below(100);
-  if (roll < 45) {
-    if (const std::optional<size_t> region = region_with(far_site, far_key)) change_region(far_site, *region);
+  const std::optional<size_t> near = region_with(site, work.spans[0].key);
+  const std::optional<size_t> far = region_with(far_site, far_key);
+  if (far >= kType1Window && work.target == model_.qps[slot].peer) {
+    change_window(slot, *far);
+  } else if (roll < 35 && far && far < kType1Window) {
+    change_region(far_site, *far);
+  } else if (roll < 60 && near && near < kType1Window) {
+    change_region(site, *near);
   } else if (roll < 70) {
-    if (const std::optional<size_t> region = region_with(site, work.spans[0].key)) change_region(site, *region);
+    replace_qp(work.target);
   } else {
     disturb(roll < 92 ? work.target : slot);
     if (dice_.percent(30)) mend(slot);
   }
-  repeat(slot);
+  repeat_a_few_times(slot);
   if (dice_.percent(50)) drain(site, model_.qps[slot].plan.send_cq);
 }
 

@@ -24,6 +24,7 @@ class Program {
     size_t site = 0;
     size_t domain = 0;
     unsigned rights = 0;
+    std::optional<size_t> qp;  // That a peer reaches it through.
   };
 
   bool errs() { return dice_.below(1000) < errors_per_thousand_; }
@@ -35,6 +36,12 @@ class Program {
   void replace_region(size_t site, size_t slot);
   void change_region(size_t site, size_t slot);
   void provide(const Need& need);
+
+  bool is_idle(size_t slot) const;
+  void bind_window(size_t slot, size_t window);
+  void change_window(size_t slot, size_t window);
+  void invalidate_by_send(size_t slot, uint32_t key);
+  void free_windows(size_t site, size_t Binding::*part, size_t slot);
 
   void replace_qp(size_t slot);
   void release_peer(size_t slot);
@@ -56,6 +63,7 @@ class Program {
   void receive(size_t slot, const std::vector<uint32_t>& lengths);
   void receive_around(size_t slot, const std::vector<uint32_t>& lengths);
   void repeat(size_t slot);
+  void repeat_a_few_times(size_t slot);
   void repeat_after_a_change(size_t slot);
 
   void make_room(size_t site, size_t cq, size_t more);

@@ -24,6 +24,8 @@ std::vector<Request> requests_for(const Chain& chain) {
   return requests;
 }
 
+unsigned flags_for(const RegionPlan& plan) { return plan.access | (plan.takes_windows ? IBV_ACCESS_MW_BIND : 0); }
+
 template <typename Wr, typename Post>
 Posted post_linked(std::vector<Wr>& wrs, Post post) {
   for (size_t i = 1; i < wrs.size(); ++i) wrs[i - 1].next = &wrs[i];
@@ -55,7 +57,7 @@ void Site::store(const Span& span) {
 
 Keys Site::register_region(size_t slot, const RegionPlan& plan) {
   regions_.at(slot) = own(ibv_reg_mr_iova2(domains_.at(plan.domain).get(), memory_.data() + plan.offset, plan.length,
-                                           plan.iova, plan.access),
+                                           plan.iova, flags_for(plan)),
                           "ibv_reg_mr_iova2");
   return {regions_[slot]->lkey, regions_[slot]->rkey};
 }
@@ -64,9 +66,39 @@ Keys Site::reregister_region(size_t slot, const RegionPlan& plan, int changes) {
   const bool moves = (changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
   must(ibv_rereg_mr(regions_.at(slot).get(), changes, domains_.at(plan.domain).get(),
                     moves ? memory_.data() + plan.offset : nullptr, moves ? plan.length : 0,
-                    (changes & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? static_cast<int>(plan.access) : 0),
+                    (changes & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? static_cast<int>(flags_for(plan)) : 0),
        "ibv_rereg_mr");
   return {regions_[slot]->lkey, regions_[slot]->rkey};
+}
+
+uint32_t Site::bind_window(size_t slot, const RegionPlan& plan, const Binding& binding, uint64_t id) {
+  ibv_pd* const domain = domains_.at(plan.domain).get();
+  Owned<ibv_mw>& window = windows_.at(slot - kType1Window);
+  if (!window || window->pd != domain) {
+    window = own(ibv_alloc_mw(domain, slot == kType1Window ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2), "ibv_alloc_mw");
+  }
+  ibv_mw_bind bind{id, IBV_SEND_SIGNALED, {regions_.at(binding.region).get(), plan.iova, plan.length, plan.access}};
+  if (slot == kType1Window) {
+    must(ibv_bind_mw(qp(binding.qp).get(), window.get(), &bind), "ibv_bind_mw");
+    return window->rkey;
+  }
+  ibv_send_wr request{.wr_id = id, .opcode = IBV_WR_BIND_MW, .send_flags = IBV_SEND_SIGNALED};
+  window->rkey = ibv_inc_rkey(window->rkey);
+  request.bind_mw = {window.get(), window->rkey, bind.bind_info};
+  ibv_send_wr* bad = nullptr;
+  must(ibv_post_send(qp(binding.qp).get(), &request, &bad), "posting a bind");
+  return window->rkey;
+}
+
+void Site::invalidate_window(size_t slot, size_t by_qp, uint64_t id) {
+  ibv_mw* const window = windows_.at(slot - kType1Window).get();
+  ibv_mw_bind to_nothing{id, IBV_SEND_SIGNALED};
+  ibv_send_wr request{.wr_id = id, .opcode = IBV_WR_LOCAL_INV, .send_flags = IBV_SEND_SIGNALED};
+  request.invalidate_rkey = window->rkey;
+  ibv_send_wr* bad = nullptr;
+  must(slot == kType1Window ? ibv_bind_mw(qp(by_qp).get(), window, &to_nothing)
+                            : ibv_post_send(qp(by_qp).get(), &request, &bad),
+       "posting an invalidation");
 }
 
 Address Site::create_qp(size_t slot, const QpPlan& plan) {
@@ -94,6 +126,7 @@ Posted Site::post_sends(size_t slot, PostApi api) {
   std::vector<ibv_send_wr> wrs;
   for (const Work& work : board_.chain.works()) {
     wrs.push_back(qp(slot).work_request(requests[wrs.size()]));
+    if (work.opcode == IBV_WR_SEND_WITH_INV) wrs.back().invalidate_rkey = work.remote.key;
     if (raw->qp_type == IBV_QPT_UD) wrs.back().wr.ud = {handle_for(raw->pd, work), work.destination.qp_num, work.qkey};
   }
   if (api == PostApi::kPostSend) {

@@ -24,6 +24,11 @@ class Site {
   Keys reregister_region(size_t slot, const RegionPlan& plan, int changes);
   void deregister_region(size_t slot) { regions_.at(slot).reset(); }
 
+  // These post a signalled request. A bind returns the window's new key.
+  uint32_t bind_window(size_t slot, const RegionPlan& plan, const Binding& binding, uint64_t id);
+  void invalidate_window(size_t slot, size_t by_qp, uint64_t id);
+  void free_window(size_t slot) { windows_.at(slot - kType1Window).reset(); }
+
   Address create_qp(size_t slot, const QpPlan& plan);
   void destroy_qp(size_t slot) { qps_.at(slot).reset(); }
   const QueuePair& qp(size_t slot) const { return qps_.at(slot).value(); }
@@ -62,6 +67,7 @@ class Site {
   std::array<Owned<ibv_mr>, kRegionsPerSite> regions_;
   std::array<std::optional<QueuePair>, kQps> qps_;
   std::array<std::optional<QueuePair>, kSites> side_lines_;
+  std::array<Owned<ibv_mw>, kKeysPerSite - kType1Window> windows_;
 };
 
 }  // namespace softhca::test

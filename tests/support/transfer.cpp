@@ -125,6 +125,7 @@ const char* name_of(ibv_wr_opcode opcode) {
   switch (opcode) {
     case IBV_WR_SEND: return "Send";
     case IBV_WR_SEND_WITH_IMM: return "SendWithImm";
+    case IBV_WR_SEND_WITH_INV: return "SendWithInv";
     case IBV_WR_RDMA_WRITE: return "Write";
     case IBV_WR_RDMA_WRITE_WITH_IMM: return "WriteWithImm";
     case IBV_WR_RDMA_READ: return "Read";
@@ -134,7 +135,9 @@ const char* name_of(ibv_wr_opcode opcode) {
   }
 }
 
-bool is_send(ibv_wr_opcode opcode) { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
+bool is_send(ibv_wr_opcode opcode) {
+  return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_SEND_WITH_INV;
+}
 
 bool is_atomic(ibv_wr_opcode opcode) {
   return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
