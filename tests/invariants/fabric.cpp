@@ -113,6 +113,37 @@ TEST_F(RuntimeDirectory, IsClearedOfWhatAKilledRunLeft) {
   EXPECT_TRUE(fs::exists(root_ / "live"));
 }
 
+// As after a power cut, or after another release was killed.
+TEST_F(RuntimeDirectory, AStaleFabricIsReplacedWhateverItsRegistryHolds) {
+  for (const char* start : {"", "\xff",
+                            "\xff\xff\xff\x7f"
+                            "99.8.7"}) {
+    Peer(Shape{}, in_fabric("lab")).kill();
+    std::ofstream(root_ / "lab/registry") << start;
+    Peer next(Shape{.type = IBV_QPT_UD}, in_fabric("lab"));
+    next.connect(next.address());
+    next.run([](Endpoint& end) {
+      end.receive({});
+      EXPECT_EQ(end.qp.execute({}), IBV_WC_SUCCESS);
+      EXPECT_TRUE(completes(end.recv_cq.get(), 0));
+    });
+  }
+  EXPECT_EQ(output_.text(), "");
+}
+
+TEST_F(RuntimeDirectory, KeepsWhatIsNotAFabric) {
+  make(root_, 0700);
+  make(root_ / "project", 0755);
+  make(root_ / "pipes", 0700);
+  make(root_ / "lab", 0700);
+  const std::array files{root_ / "project/registry", root_ / "project/process-notes", root_ / "lab/notes"};
+  for (const fs::path& file : files) std::ofstream(file) << "mine";
+  must(mkfifo((root_ / "pipes/registry").c_str(), 0600), "mkfifo");
+  Peer(in_fabric("lab")).open();
+  for (const fs::path& file : files) EXPECT_TRUE(fs::exists(file)) << file;
+  EXPECT_TRUE(fs::is_fifo(root_ / "pipes/registry"));
+}
+
 TEST_F(RuntimeDirectory, OtherFabricsDoNotMeet) {
   Peer here(Shape{}, in_fabric("here"));
   Peer there(Shape{}, in_fabric("there"));

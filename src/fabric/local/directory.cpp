@@ -42,11 +42,18 @@ void make_private(const std::string& path) {
   check_private(path);
 }
 
+bool has_mode(const os::Fd& file, mode_t mode) {
+  struct stat status {};
+  return fstat(file.get(), &status) == 0 && (status.st_mode & (S_IFMT | ACCESSPERMS)) == mode;
+}
+
 void clear_if_unused(const std::string& path) {
   const os::Fd directory(open(path.c_str(), kOpenDirectory));
-  if (!directory) return;
-  const os::Fd registry(openat(directory.get(), Directory::kRegistry.data(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
-  if (!registry || flock(registry.get(), LOCK_EX | LOCK_NB) != 0) return;
+  if (!has_mode(directory, S_IFDIR | S_IRWXU)) return;
+  // Opening someone's FIFO of that name would block.
+  const os::Fd registry(
+      openat(directory.get(), Directory::kRegistry.data(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  if (!has_mode(registry, S_IFREG | S_IRUSR | S_IWUSR) || flock(registry.get(), LOCK_EX | LOCK_NB) != 0) return;
   // The runtime directory is the user's choice, so only our own names go. The registry marks the rest, and goes last.
   for (const std::string& name : os::list_directory(path)) {
     if (name.starts_with(Directory::kSocketPrefix) || name.starts_with(Directory::kAdapterPrefix)) {
