@@ -9,6 +9,11 @@ target_link_libraries(leave_by_pthread_exit PRIVATE ${VERBS_LIBRARY})
 target_compile_definitions(invariants PRIVATE PTHREAD_EXIT_PROGRAM="$<TARGET_FILE:leave_by_pthread_exit>")
 add_dependencies(invariants leave_by_pthread_exit)
 
+# It must not link what it unloads.
+add_executable(unload_libraries unload_libraries.c)
+target_compile_definitions(invariants PRIVATE UNLOADING_PROGRAM="$<TARGET_FILE:unload_libraries>")
+add_dependencies(invariants unload_libraries)
+
 set(memory OddPages.*:Stores.*:Mappings.*:Unmapping.*:Protection.*:Residency.*:FileSizeLimit.*:Fork.*)
 foreach(tier 1 2 3)
   add_tier_test(NAME invariants.memory TIER ${tier} PROGRAM invariants FILTER ${memory})

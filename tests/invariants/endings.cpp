@@ -57,16 +57,20 @@ TEST(Ending, AReplyOutlivesTheResponder) {
   requester.run([](Endpoint& end) { EXPECT_TRUE(completes(end.send_cq.get(), 7)); });
 }
 
-TEST(Ending, TheLastThreadOfTheProgramEndsTheProcess) {
+int status_of(const char* program) {
   const pid_t child = fork();
   if (child == 0) {
-    execl(PTHREAD_EXIT_PROGRAM, PTHREAD_EXIT_PROGRAM, nullptr);
+    execl(program, program, nullptr);
     _exit(1);
   }
   int status = -1;
   if (!eventually([&] { return waitpid(child, &status, WNOHANG) == child; })) kill(child, SIGKILL);
-  EXPECT_EQ(status, 0);
+  return status;
 }
+
+TEST(Ending, TheLastThreadOfTheProgramEndsTheProcess) { EXPECT_EQ(status_of(PTHREAD_EXIT_PROGRAM), 0); }
+
+TEST(Ending, TheLibrariesMayBeUnloadedWithARequestUnderWay) { EXPECT_EQ(status_of(UNLOADING_PROGRAM), 0); }
 
 TEST(Ending, TimersAndClosingDoNotNeedTheFabricDirectory) {
   const std::string root = testing::TempDir() + "softhca-removed-" + std::to_string(getpid());

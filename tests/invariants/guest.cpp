@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include <array>
 #include <csignal>
@@ -70,6 +71,53 @@ TEST_F(Guest, NothingIsLeftAfterTheLastClose) {
     EXPECT_EQ(open_descriptors(), descriptors_at_start);
     EXPECT_FALSE(has_mapping("memfd:softhca"));
   });
+}
+
+// As a daemon does. One file of its own then has every number that softhca may have had.
+constexpr int kFirstTaken = kControlDescriptor + 1;
+constexpr int kLastTaken = 40;
+
+void close_all_and_take_their_numbers() {
+  must(close_range(kFirstTaken, ~0U, 0), "close_range");
+  ASSERT_EQ(memfd_create("own", MFD_CLOEXEC), kFirstTaken);
+  for (int number = kFirstTaken + 1; number <= kLastTaken; ++number) ASSERT_EQ(dup(kFirstTaken), number);
+}
+
+bool own_file_is_untouched() {
+  for (int number = kFirstTaken; number <= kLastTaken; ++number) {
+    if (lseek(number, 0, SEEK_END) != 0) return false;
+  }
+  return true;
+}
+
+TEST_F(Guest, EveryDescriptorMayBeClosedWhileNoDeviceIsOpen) {
+  for (int use = 0; use < 2; ++use) {
+    peer_.run([] { close_all_and_take_their_numbers(); });
+    exercise();
+    EXPECT_TRUE(peer_.run([] {
+      peer_endpoint().reset();
+      return own_file_is_untouched();
+    }));
+  }
+}
+
+TEST_F(Guest, AForkedChildMayCloseEveryDescriptor) {
+  Endpoint local;
+  peer_.open();
+  connect(local.qp, peer_);
+  expect_traffic(local, peer_);
+  peer_.run([] {
+    const pid_t child = fork();
+    if (child == 0) {
+      close_all_and_take_their_numbers();
+      EXPECT_TRUE(Endpoint().memory.untouched());
+      _exit(own_file_is_untouched() ? 0 : 1);
+    }
+    int status = -1;
+    if (!eventually([&] { return waitpid(child, &status, WNOHANG) == child; })) kill(child, SIGKILL);
+    EXPECT_EQ(status, 0);
+  });
+  expect_traffic(local, peer_);
 }
 
 TEST_F(Guest, SignalHandlersAndMaskAreUntouched) {

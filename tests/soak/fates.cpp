@@ -16,7 +16,7 @@
 namespace softhca::test {
 namespace {
 
-enum class Fate { kKill, kStopAndContinue, kStopAndKill, kExit, kQuickExit, kExec, kFork };
+enum class Fate { kKill, kStopAndContinue, kStopAndKill, kExit, kQuickExit, kExec, kFork, kCloseAll };
 
 constexpr size_t kLiveLink = 0;
 constexpr size_t kVictimLink = 1;
@@ -68,6 +68,17 @@ void meet(Fate fate, uint32_t microseconds) {
   _exit(fate == Fate::kExec ? 1 : 0);
 }
 
+[[noreturn]] void close_all_and_go_on(uint32_t microseconds) {
+  must(close_range(kControlDescriptor + 1, ~0U, 0), "close_range");
+  const auto end = Clock::now() + std::chrono::microseconds(microseconds);
+  try {
+    talker->talk_until([&] { return Clock::now() > end; }, "the end");
+  } catch (const std::runtime_error&) {
+    // It has given up its device, and is promised only that it neither hangs nor crashes.
+  }
+  kCanExit ? std::exit(0) : _exit(0);
+}
+
 // The victim's last task. One that `leaves` closes its device, and then opens and closes it over and over.
 void live_until(Fate fate, uint64_t seed, bool leaves) try {
   Dice dice(seed);
@@ -78,6 +89,7 @@ void live_until(Fate fate, uint64_t seed, bool leaves) try {
     for (; leaves; talker = new Talker(seed)) dismiss_talker();
     return talker->talk_until(asked_to_stop, "the end");
   }
+  if (fate == Fate::kCloseAll) close_all_and_go_on(dice.below(30'000));
   // By a second thread, while this one is inside the library.
   std::atomic<bool> is_over = false;
   const std::jthread other([&, delay = dice.below(2000)] {
@@ -127,15 +139,17 @@ class Survivors {
       talker->make_control_calls(true);
     });
     const bool goes_on = fate == Fate::kStopAndContinue || fate == Fate::kFork;
+    // On the wire a stopped or slow peer is as silent as a dead one.
+    const bool is_patient = goes_on && peers_are_elsewhere();
     const bool is_stop = fate == Fate::kStopAndContinue || fate == Fate::kStopAndKill;
     const bool makes_control_calls = dice.percent(is_stop ? 30 : 70);
     const bool leaves = !goes_on && dice.percent(20);
     for (size_t i = 0; i < peers_.size(); ++i) {
-      // On the wire a stopped or slow peer is as silent as a dead one.
-      link(peers_[i], kVictimLink, victim, i, goes_on && peers_are_elsewhere() ? kPatientEnough : kHasty);
+      link(peers_[i], kVictimLink, victim, i, is_patient ? kPatient : kHasty);
       peers_[i].run([=] {
         talker->make_control_calls(makes_control_calls);
         if (!goes_on) talker->expect_failure(kVictimLink);
+        if (fate == Fate::kCloseAll) talker->expect_refusal(kVictimLink);
       });
     }
 
@@ -156,6 +170,7 @@ class Survivors {
       life.stop();
       in_turn([] { talker->expect_failure(kVictimLink); });
       victim.run([] { dismiss_talker(); });
+      if (is_patient) in_turn([] { talker->hang_up(kVictimLink); });
     } else if (fate == Fate::kKill) {
       insist(await_change(victim, CLD_KILLED) == SIGKILL, "the victim crashed");
     } else if (fate == Fate::kExec) {
@@ -178,7 +193,6 @@ class Survivors {
   }
 
  private:
-  static constexpr Path kPatientEnough{.timeout = 15, .min_rnr_timer = 1};
   static constexpr auto kTalk = [] { talker->talk_until(asked_to_stop, "the next task"); };
 
   // The far end is never the one to give up.
@@ -283,7 +297,7 @@ TEST(Kills, LeaveTheSurvivorsWhole) { run_rounds("kills", {Fate::kKill}, 9); }
 TEST(Stops, LeaveTheSurvivorsWhole) { run_rounds("stops", {Fate::kStopAndContinue, Fate::kStopAndKill}, 6); }
 
 TEST(Endings, LeaveTheSurvivorsWhole) {
-  run_rounds("endings", {Fate::kFork, Fate::kExit, Fate::kExec, Fate::kQuickExit}, 4);
+  run_rounds("endings", {Fate::kFork, Fate::kExit, Fate::kExec, Fate::kQuickExit, Fate::kCloseAll}, 5);
 }
 
 }  // namespace

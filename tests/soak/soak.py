@@ -21,7 +21,7 @@ PARTS = {
     "threads": ("ThreadsOfPrograms.*", [40, 40, 40, 5]),
     "kills": ("Kills.*", [400, 300, 300, 50]),
     "stops": ("Stops.*", [100, 100, 100, 20]),
-    "endings": ("Endings.*", [60, 60, 60, 12]),
+    "endings": ("Endings.*", [60, 60, 60, 15]),
 }
 
 

@@ -46,6 +46,8 @@ struct Numbered {
   uint32_t length;
 };
 
+bool is_on_wire() { return std::getenv("SOFTHCA_NETDEV") != nullptr; }
+
 void wipe(std::span<uint8_t> bytes) { std::memset(bytes.data(), 0, bytes.size()); }
 
 }  // namespace
@@ -118,6 +120,12 @@ void Talker::connect(size_t number, const Card& peer, const Path& path) {
   link.is_connected = true;
 }
 
+void Talker::hang_up(size_t number) {
+  Link& link = links_.at(number).value();
+  link.reliable.move_to(IBV_QPS_ERR);
+  link.is_hung_up = true;
+}
+
 void Talker::post_receive(size_t buffer) {
   Buffer& posted = buffers_[buffer];
   posted.posted_at = ++receives_posted_;
@@ -170,9 +178,13 @@ void Talker::take_send(const ibv_wc& completion) {
   Flow& flow = link == nullptr ? datagram_flow_ : is_reliable ? link->reliable_flow : link->unreliable_flow;
   const bool has_failed = link != nullptr && link->has_failed && is_reliable;
   const bool succeeded = completion.status == IBV_WC_SUCCESS && !has_failed;
-  const ibv_wc_status failure = has_failed ? IBV_WC_WR_FLUSH_ERR : IBV_WC_RETRY_EXC_ERR;
-  insist(succeeded || (is_reliable && link->may_fail && completion.status == failure), "request ", completion.wr_id,
-         " of QP ", completion.qp_num, " completed with '", ibv_wc_status_str(completion.status), "'");
+  const ibv_wc_status failure =
+      has_failed || (is_reliable && link->is_hung_up) ? IBV_WC_WR_FLUSH_ERR : IBV_WC_RETRY_EXC_ERR;
+  const bool is_refused = completion.status == IBV_WC_REM_ACCESS_ERR || completion.status == IBV_WC_REM_OP_ERR;
+  const bool is_excused =
+      is_reliable && link->may_fail && (completion.status == failure || (is_refused && link->may_be_refused));
+  insist(succeeded || is_excused, "request ", completion.wr_id, " of QP ", completion.qp_num, " completed with '",
+         ibv_wc_status_str(completion.status), "'");
   const uint32_t unsignalled = flow.completed % 4 == 0 && !has_failed ? 1 : 0;
   insist(completion.wr_id == flow.completed + unsignalled || (!succeeded && completion.wr_id == flow.completed),
          "request ", completion.wr_id, " of QP ", completion.qp_num, " completed after request ", flow.completed - 1);
@@ -222,7 +234,8 @@ void Talker::take_receive(const ibv_wc& completion) {
       completion.byte_len == header + message.length && (completion.opcode == IBV_WC_RECV) == is_send(message.opcode),
       name_of(type), " message ", number, " arrived with ", completion.byte_len, " bytes and opcode ",
       completion.opcode);
-  if (link != nullptr) {
+  // On the wire, a packet that a neighbour passes on can overtake those that wait in a stopped process's socket.
+  if (type == IBV_QPT_RC || (type == IBV_QPT_UC && !is_on_wire())) {
     uint32_t& next = (type == IBV_QPT_RC ? link->reliable_flow : link->unreliable_flow).next_arrival;
     while (!consumes_receive(Numbered(type, next).opcode)) ++next;
     insist(number == next || (type == IBV_QPT_UC && number > next), name_of(type), " message ", number,

@@ -32,6 +32,10 @@ class Talker {
   void connect(size_t number, const Card& peer, const Path& path);
   // From now on its requests may end with IBV_WC_RETRY_EXC_ERR.
   void expect_failure(size_t number) { links_.at(number).value().may_fail = true; }
+  // Or with an error that the peer reports.
+  void expect_refusal(size_t number) { links_.at(number).value().may_be_refused = true; }
+  // Flushes its requests, for a link that would take too long to give up.
+  void hang_up(size_t number);
   // Whether it also registers, resizes, creates and destroys, which may wait for a stopped peer.
   void make_control_calls(bool makes);
 
@@ -70,7 +74,9 @@ class Talker {
     uint64_t additions = 0;
     bool is_connected = false;
     bool may_fail = false;
+    bool may_be_refused = false;
     bool has_failed = false;
+    bool is_hung_up = false;
   };
 
   // A receive buffer, whose number is its request's id.
