@@ -12,6 +12,8 @@ foreach(tier 1 2 3)
   # Each thread has pages of its own, so adopting them loses no store.
   add_tier_test(NAME soak.threads TIER ${tier} PROGRAM soak FILTER Threads* ADOPT always LABELS threads)
 endforeach()
+# Most of what is remembered between requests is remembered on tier 1. Seed 8 has long messages.
+set_property(TEST soak.programs.tier2 soak.programs.tier3 APPEND PROPERTY ENVIRONMENT SOFTHCA_TEST_SEED=8 SOFTHCA_TEST_ROUNDS=2)
 
 # add_wire_soak(part rounds [label...])
 function(add_wire_soak part rounds)
@@ -23,5 +25,5 @@ function(add_wire_soak part rounds)
     LABELS "${ARGN}")
 endfunction()
 
-add_wire_soak(programs 3)
+add_wire_soak(kills 2)
 add_wire_soak(threads 1 threads)

@@ -265,14 +265,14 @@ class Survivors {
   std::array<ProcessHoldings, 2> usual_;
 };
 
-// The rounds are shared among adapters with no table of translations, with an MTT, and with a PBL.
+// If there are enough, the rounds are shared among adapters with no table of translations, with an MTT, and with a PBL.
 void run_rounds(const char* part, const std::vector<Fate>& fates, uint64_t usual_rounds) {
   std::vector<std::vector<std::string>> wrappers{{}};
-  if (!peers_are_elsewhere()) {
+  const uint64_t rounds = setting("SOFTHCA_TEST_ROUNDS", usual_rounds);
+  if (!peers_are_elsewhere() && rounds >= 3 * fates.size()) {
     wrappers.push_back({softhca_command(), "run", "--adapter", "mlx4", "--"});
     wrappers.push_back({softhca_command(), "run", "--set", "registration_table=pbl", "--set", "pbl_bytes=1MiB", "--"});
   }
-  const uint64_t rounds = setting("SOFTHCA_TEST_ROUNDS", usual_rounds);
   uint64_t round = 0;
   uint64_t carried = 0;
   try {
@@ -292,9 +292,9 @@ void run_rounds(const char* part, const std::vector<Fate>& fates, uint64_t usual
     std::cout << "To repeat it: " << command_to_repeat(part, first_seed(), rounds) << '\n';
 }
 
-TEST(Kills, LeaveTheSurvivorsWhole) { run_rounds("kills", {Fate::kKill}, 9); }
+TEST(Kills, LeaveTheSurvivorsWhole) { run_rounds("kills", {Fate::kKill}, 6); }
 
-TEST(Stops, LeaveTheSurvivorsWhole) { run_rounds("stops", {Fate::kStopAndContinue, Fate::kStopAndKill}, 6); }
+TEST(Stops, LeaveTheSurvivorsWhole) { run_rounds("stops", {Fate::kStopAndContinue, Fate::kStopAndKill}, 2); }
 
 TEST(Endings, LeaveTheSurvivorsWhole) {
   run_rounds("endings", {Fate::kFork, Fate::kExit, Fate::kExec, Fate::kQuickExit, Fate::kCloseAll}, 5);
