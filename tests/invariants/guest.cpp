@@ -6,6 +6,7 @@
 
 #include <array>
 #include <csignal>
+#include <filesystem>
 
 #include "invariants/tools.h"
 #include "support/process.h"
@@ -99,6 +100,21 @@ TEST_F(Guest, EveryDescriptorMayBeClosedWhileNoDeviceIsOpen) {
       return own_file_is_untouched();
     }));
   }
+}
+
+TEST_F(Guest, TheDeviceCanBeClosedAfterEveryDescriptor) {
+  peer_.open();
+  peer_.run([] {
+    // A thread that is asleep does not notice that its descriptors have gone.
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      const int thread = std::stoi(task.path().filename());
+      EXPECT_TRUE(thread == gettid() || eventually([&] { return is_asleep(thread); }));
+    }
+    must(close_range(kFirstTaken, ~0U, 0), "close_range");
+    peer_endpoint().reset();
+    EXPECT_TRUE(eventually([] { return thread_count() == 1; }));
+  });
+  exercise();
 }
 
 TEST_F(Guest, AForkedChildMayCloseEveryDescriptor) {

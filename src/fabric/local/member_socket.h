@@ -2,6 +2,7 @@
 
 #include "fabric/local/registry.h"
 #include "os/datagram_socket.h"
+#include "os/thread.h"
 
 namespace softhca::fabric {
 
@@ -28,7 +29,9 @@ class MemberSocket {
     return socket_.send(registry_.socket_path(to), std::as_bytes(std::span(&message, 1)), fds);
   }
 
-  bool wake(ProcessId member) { return member == self_ ? socket_.interrupt() : send(member, Message::Kind::kWake); }
+  bool wake(ProcessId member) {
+    return member == self_ ? socket_.interrupt() || wake_from_outside() : send(member, Message::Kind::kWake);
+  }
 
   bool receive(Message& message, os::DatagramSocket::Fds& fds) {
     return socket_.receive(std::as_writable_bytes(std::span(&message, 1)), fds);
@@ -38,6 +41,12 @@ class MemberSocket {
   void close_in_child() { socket_.close(); }
 
  private:
+  // The program has closed our descriptors, but the sleeping thread keeps the socket open.
+  [[nodiscard]] bool wake_from_outside() const {
+    const os::CancellationBlock uncancellable;
+    return os::DatagramSocket().send(registry_.socket_path(self_), {});
+  }
+
   const Registry& registry_;
   ProcessId self_;
   os::DatagramSocket socket_;
