@@ -312,6 +312,15 @@ void Program::disturb(size_t slot) {
   replace_qp(slot);
 }
 
+// By a request of its own, so that no call changes its state.
+void Program::make_fail(size_t slot) {
+  if (!is_idle(slot)) return;
+  const Model::Qp& qp = model_.qps[slot];
+  Chain chain{{Work{.id = ++serial_, .spans = {Span{.length = 1}}, .span_count = 1, .target = qp.peer}}, 1};
+  make_room(qp.plan.site, qp.plan.send_cq, 1);
+  calls_.post_sends(slot, chain, PostApi::kPostSend);
+}
+
 // Most are near a size at which the adapter changes its ways.
 uint32_t Program::pick_length() {
   if (memory_ != kSmallMemory && dice_.percent(30))
@@ -581,16 +590,26 @@ void Program::repeat_after_a_change(size_t slot) {
   const uint32_t roll = dice_.below(100);
   const std::optional<size_t> near = region_with(site, work.spans[0].key);
   const std::optional<size_t> far = region_with(far_site, far_key);
-  if (far >= kType1Window && work.target == model_.qps[slot].peer) {
+  const bool can_turn = model_.qps[slot].plan.type == IBV_QPT_RC && !work.is_inline() &&
+                        (work.opcode == IBV_WR_RDMA_WRITE || work.opcode == IBV_WR_RDMA_READ);
+  const auto lacks_a_right = [&](size_t where, std::optional<size_t> region) {
+    return region && model_.hosts[where].regions[*region]->plan.access != kAllAccess;
+  };
+  if (can_turn && (lacks_a_right(site, near) || lacks_a_right(far_site, far)) && dice_.percent(40)) {
+    // The same keys then need other rights.
+    last_sends_[slot]->opcode = work.opcode == IBV_WR_RDMA_READ ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+  } else if (far >= kType1Window && work.target == model_.qps[slot].peer) {
     change_window(slot, *far);
   } else if (roll < 35 && far && far < kType1Window) {
     change_region(far_site, *far);
   } else if (roll < 60 && near && near < kType1Window) {
     change_region(site, *near);
-  } else if (roll < 70) {
+  } else if (roll < 68) {
     replace_qp(work.target);
+  } else if (roll < 76) {
+    make_fail(work.target);
   } else {
-    disturb(roll < 92 ? work.target : slot);
+    disturb(roll < 94 ? work.target : slot);
     if (dice_.percent(30)) mend(slot);
   }
   repeat_a_few_times(slot);

@@ -48,6 +48,7 @@ class Program {
   void connect(size_t slot);
   void mend(size_t slot);
   void disturb(size_t slot);
+  void make_fail(size_t slot);
 
   uint32_t pick_length();
   Span pick_span(const Need& need, uint32_t length, uint32_t alignment = 1);
