@@ -22,9 +22,9 @@ Block::~Block() {
 Offset Arena::allocate(size_t size) {
   const std::lock_guard lock(mutex_);
   while (gaps_by_size_.empty() || gaps_by_size_.rbegin()->first < size) grow();
-  const Offset offset = gaps_by_size_.lower_bound({size, 0})->second;
-  const size_t gap = take_gap(offset);
-  if (gap > size) add_gap(offset + size, gap - size);
+  const auto [room, offset] = *gaps_by_size_.lower_bound({size, 0});
+  Gap gap = take_gap(offset);
+  if (room > size) add_gap(std::move(gap), offset + size, room - size);
   return offset;
 }
 
@@ -33,15 +33,20 @@ void Arena::release(Offset offset, size_t size) {
   zero(offset, size);
   const std::lock_guard lock(mutex_);
   const unsigned chunk = Segment::chunk_of(offset);
-  if (offset + size < Segment::chunk_end(chunk) && gaps_.contains(offset + size)) size += take_gap(offset + size);
+  Gap gap;
+  if (offset + size < Segment::chunk_end(chunk) && gaps_.contains(offset + size)) {
+    gap = take_gap(offset + size);
+    size += gap.by_offset.mapped();
+  }
   if (auto before = gaps_.lower_bound(offset); offset > Segment::chunk_begin(chunk) && before != gaps_.begin()) {
     --before;
     if (before->first + before->second == offset) {
       offset = before->first;
-      size += take_gap(offset);
+      gap = take_gap(offset);
+      size += gap.by_offset.mapped();
     }
   }
-  add_gap(offset, size);
+  add_gap(std::move(gap), offset, size);
 }
 
 void Arena::grow() {
@@ -53,7 +58,7 @@ void Arena::grow() {
     throw SetupError(ENOMEM, "queues are kept in a memory file, which must grow to " + std::to_string(end >> 20) +
                                  " MiB; raise the file size limit (ulimit -f)");
   }
-  add_gap(begin, end - begin);
+  add_gap({}, begin, end - begin);
   ++chunks_;
 }
 
@@ -67,15 +72,20 @@ void Arena::zero(Offset offset, size_t size) {
   }
 }
 
-void Arena::add_gap(Offset offset, size_t size) {
-  gaps_.emplace(offset, size);
-  gaps_by_size_.emplace(size, offset);
+void Arena::add_gap(Gap gap, Offset offset, size_t size) {
+  if (gap.by_offset.empty())
+    gap = {decltype(gaps_){{0, 0}}.extract(0), decltype(gaps_by_size_){{0, 0}}.extract({0, 0})};
+  gap.by_offset.key() = offset;
+  gap.by_offset.mapped() = size;
+  gap.by_size.value() = {size, offset};
+  gaps_.insert(std::move(gap.by_offset));
+  gaps_by_size_.insert(std::move(gap.by_size));
 }
 
-size_t Arena::take_gap(Offset offset) {
-  const size_t size = gaps_.extract(offset).mapped();
-  gaps_by_size_.erase({size, offset});
-  return size;
+Arena::Gap Arena::take_gap(Offset offset) {
+  Gap gap{gaps_.extract(offset)};
+  gap.by_size = gaps_by_size_.extract({gap.by_offset.mapped(), offset});
+  return gap;
 }
 
 }  // namespace softhca::os

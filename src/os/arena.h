@@ -49,12 +49,20 @@ class Arena {
  private:
   friend class Block;
 
+  // A gap's entries, out of their containers. They are used again, so that a full heap cannot lose a gap that is split
+  // or joined.
+  struct Gap {
+    std::map<Offset, size_t>::node_type by_offset;
+    std::set<std::pair<size_t, Offset>>::node_type by_size;
+  };
+
   Offset allocate(size_t size);
   void release(Offset offset, size_t size);
   void grow();
   void zero(Offset offset, size_t size);
-  void add_gap(Offset offset, size_t size);
-  size_t take_gap(Offset offset);
+  // It allocates only if `gap` is empty, and then before it changes anything.
+  void add_gap(Gap gap, Offset offset, size_t size);
+  Gap take_gap(Offset offset);
 
   Segment& segment_;
   std::mutex mutex_;  // threads create and destroy objects concurrently

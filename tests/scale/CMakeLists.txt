@@ -1,7 +1,13 @@
-# The sanitizers need address space and mappings of their own, which these tests take away.
+# The sanitizers need the address space, the mappings and the malloc that these tests take away.
 if(SOFTHCA_SANITIZE)
   return()
 endif()
 
 add_python_test(scale.jobs test_jobs)
 add_python_test(scale.bench test_bench)
+
+add_test_program(exhaustion
+  SOURCES creations.cpp exhaustion.cpp first_contact.cpp heap.cpp limits.cpp shortages.cpp
+  LIBRARIES softhca_test_support ${RDMACM_LIBRARY})
+target_compile_definitions(exhaustion PRIVATE SOFTHCA_COMMAND="$<TARGET_FILE:softhca>")
+add_tier_test(NAME scale.exhaustion TIER 1 PROGRAM exhaustion FILTER -WireLimit.*:LargeLimit.*)

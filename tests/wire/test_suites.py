@@ -27,6 +27,11 @@ class Hosts(WireTest):
         self.suite("wire_tests", "-Stream.*")
 
 
+class Limits(WireTest):
+    def test_processes_and_qps(self):
+        self.suite("exhaustion", "WireLimit.*")
+
+
 class Loss(WireTest):
     def test_a_gibibyte_with_5_percent_lost(self):
         # Or the bridge would see, and drop, a run of packets as one.

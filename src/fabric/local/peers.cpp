@@ -14,7 +14,15 @@ std::shared_ptr<Peer> Peers::find(ProcessId id) {
   const os::CancellationBlock uncancellable;
   const pid_t pid = registry_.pid_of(id);
   const Contact& contact = registry_.member(id).contact;
-  connect(entry, id, {os::reopen(pid, contact.segment, O_RDWR), os::reopen(pid, contact.pages, O_RDWR)});
+  const auto reopen = [&](const os::FileRef& file) {
+    errno = 0;
+    os::Fd fd = os::reopen(pid, file, O_RDWR);
+    if (fd || (errno != EMFILE && errno != ENFILE)) return fd;
+    // The socket could not bring them either.
+    if (!std::exchange(entry.is_named, true)) warn_of_descriptors(id);
+    os::fail(EMFILE);
+  };
+  connect(entry, id, {reopen(contact.segment), reopen(contact.pages)});
   if (!entry.peer) {
     // Either socket's queue may be full. Unanswered messages count against ours, so they are repeated ever less often.
     if (socket_.send(id, Message::Kind::kWantFiles)) entry.interval *= 2;
@@ -37,8 +45,12 @@ void Peers::receive_files(ProcessId from, Peer::Files files) {
   const std::lock_guard lock(mutex_);
   const auto asked = entries_.find(from);
   if (asked == entries_.end()) return;
-  if (!files.pages) os::warn("out of descriptors for reaching " + registry_.describe(from) + "; raise ulimit -n");
+  if (!files.pages) warn_of_descriptors(from);
   connect(asked->second, from, std::move(files));
+}
+
+void Peers::warn_of_descriptors(ProcessId id) const {
+  os::warn("out of descriptors for reaching " + registry_.describe(id) + "; raise ulimit -n");
 }
 
 void Peers::forget_the_dead() {

@@ -25,10 +25,12 @@ class Peers {
  private:
   struct Entry {
     std::shared_ptr<Peer> peer;
+    bool is_named = false;  // in a warning
     os::Instant ask_again_at{};
     os::Duration interval = std::chrono::milliseconds(10);
   };
 
+  void warn_of_descriptors(ProcessId id) const;
   void connect(Entry& entry, ProcessId id, Peer::Files files);
 
   const Registry& registry_;

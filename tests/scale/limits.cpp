@@ -1,0 +1,164 @@
+// The limits of docs/limits.md. Past one a verb fails, and it works again when there is room.
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "scale/creations.h"
+#include "support/descriptor.h"
+#include "support/peer.h"
+
+namespace softhca::test {
+namespace {
+
+class Limit : public testing::Test {
+ protected:
+  // On a fabric that no other test uses.
+  [[nodiscard]] Launch launch(const std::vector<std::string>& options = {}) const {
+    const std::string fabric = testing::UnitTest::GetInstance()->current_test_info()->name();
+    Launch result{.wrapper = {SOFTHCA_COMMAND, "run", "--fabric", fabric}, .output = output_.get()};
+    result.wrapper.insert(result.wrapper.end(), options.begin(), options.end());
+    result.wrapper.emplace_back("--");
+    return result;
+  }
+
+ private:
+  Descriptor output_{memfd_create("output", MFD_CLOEXEC), "memfd_create"};
+};
+
+// Returns how many there was room for.
+template <typename Create>
+size_t fill_up(const Create& create) {
+  std::vector<Owned<std::remove_pointer_t<decltype(create())>>> objects;
+  while (auto* object = create()) objects.emplace_back(object);
+  EXPECT_EQ(errno, ENOMEM);
+  if (!objects.empty()) objects.pop_back();
+  EXPECT_EQ(refusal(create()), 0);
+  return objects.size() + 1;
+}
+
+// Opens every device of this run for good, and returns 0 or the first errno.
+int open_all() {
+  ibv_device** devices = ibv_get_device_list(nullptr);
+  if (devices == nullptr) return errno;
+  int error = 0;
+  for (ibv_device** device = devices; *device != nullptr && error == 0; ++device) {
+    if (ibv_open_device(*device) == nullptr) error = errno;
+  }
+  ibv_free_device_list(devices);
+  return error;
+}
+
+TEST_F(Limit, Adapters) {
+  const auto node = [&](size_t number) { return launch({"--count", "64", "--node", "n" + std::to_string(number)}); };
+  std::deque<Peer> holders;
+  while (holders.size() < 1024 / 64)
+    ASSERT_EQ(holders.emplace_back(node(holders.size())).run([] { return open_all(); }), 0);
+  Peer late(node(holders.size()));
+  EXPECT_EQ(late.run([] { return open_all(); }), ENOSPC);
+  holders.front().kill();
+  EXPECT_EQ(late.run([] { return open_all(); }), 0);
+}
+
+// A child that opens the device and lives as long as its parent. Returns 0 if it could not open it.
+pid_t fork_member() {
+  std::array<int, 2> ends{};
+  must(pipe(ends.data()), "pipe");
+  const Descriptor answer(ends[0], "pipe");
+  const pid_t child = fork();
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    const int error = open_all();
+    if (write(ends[1], &error, sizeof error) != sizeof error) _exit(1);
+    for (;;) pause();
+  }
+  close(ends[1]);
+  int error = 0;
+  return child > 0 && read(answer.get(), &error, sizeof error) == sizeof error && error == 0 ? child : 0;
+}
+
+void expect_room_for_processes(size_t count) {
+  std::vector<pid_t> members(count);
+  for (pid_t& member : members) ASSERT_NE(member = fork_member(), 0);
+  EXPECT_EQ(open_all(), EUSERS);
+  for (const pid_t member : members) kill(member, SIGKILL);
+  for (const pid_t member : members) waitpid(member, nullptr, 0);
+  EXPECT_EQ(open_all(), 0);
+}
+
+TEST_F(Limit, QueueMemory) {
+  Peer(Shape{}, launch({"--set", "max_srq_wr=16777216"})).run([](Endpoint& end) {
+    // The SGEs alone are 8 GiB, of which no page is touched.
+    ibv_srq_init_attr init{.attr = {1 << 24, 32}};
+    EXPECT_LT(fill_up([&] { return ibv_create_srq(end.pd.get(), &init); }), 256U / 8);
+  });
+}
+
+TEST_F(Limit, XrcReceiveQps) {
+  Peer(Shape{}, launch()).run([](Endpoint& end) {
+    const Stock parts(end);
+    EXPECT_EQ(1 + fill_up([&] { return static_cast<ibv_qp*>(creation_of("xrc_target").create(parts)); }), 8192U);
+  });
+}
+
+ibv_qp* new_small_qp(const Endpoint& end) {
+  ibv_qp_init_attr init{.send_cq = end.send_cq.get(), .recv_cq = end.send_cq.get(), .qp_type = IBV_QPT_RC};
+  return ibv_create_qp(end.pd.get(), &init);
+}
+
+// These run with --netdev, in a network namespace of their own.
+TEST(WireLimit, Processes) { expect_room_for_processes(255); }
+
+TEST(WireLimit, QpsOfAProcess) {
+  const Endpoint end;
+  EXPECT_EQ(1 + fill_up([&] { return new_small_qp(end); }), 65'472U);
+}
+
+// These take too long, or too much memory, for every run of the tests.
+using LargeLimit = Limit;
+
+TEST_F(LargeLimit, Processes) {
+  Peer(launch()).run([] { expect_room_for_processes(1024); });
+}
+
+TEST_F(LargeLimit, QueuesOfAProcess) {
+  Peer(launch({"--set", "max_cq=2000000"})).run([] {
+    const Owned<ibv_context> context = open_device();
+    EXPECT_EQ(fill_up([&] { return ibv_create_cq(context.get(), 1, nullptr, nullptr, 0); }), (1U << 20) - 1);
+  });
+}
+
+TEST_F(LargeLimit, QpsOfAFabric) {
+  static constexpr size_t kHalf = 1 << 19;
+  Peer first(Shape{}, launch({"--set", "max_qp=2000000"}));
+  Peer second(Shape{}, launch({"--set", "max_qp=2000000"}));
+  first.run([](Endpoint& end) {
+    for (size_t count = 1; count < kHalf; ++count) ASSERT_NE(new_small_qp(end), nullptr);
+  });
+  second.run([](Endpoint& end) { EXPECT_EQ(1 + fill_up([&] { return new_small_qp(end); }), kHalf); });
+  first.kill();
+}
+
+TEST_F(LargeLimit, WindowsOfAProcess) {
+  Peer(launch({"--set", "max_mr=33554432", "--set", "max_mw=33554432"})).run([] {
+    const Owned<ibv_context> context = open_device();
+    const Owned<ibv_pd> pd = alloc_pd(context.get());
+    EXPECT_EQ(fill_up([&] { return ibv_alloc_mw(pd.get(), IBV_MW_TYPE_1); }), size_t{1} << 24);
+  });
+}
+
+TEST_F(LargeLimit, XrcHandles) {
+  Peer(launch()).run([] {
+    const Owned<ibv_context> context = open_device();
+    ibv_xrcd_init_attr init{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+    EXPECT_EQ(fill_up([&] { return ibv_open_xrcd(context.get(), &init); }), 65'536U);
+  });
+}
+
+}  // namespace
+}  // namespace softhca::test
