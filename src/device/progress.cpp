@@ -1,6 +1,8 @@
 #include "device/progress.h"
 
+#include <array>
 #include <bit>
+#include <cstdio>
 
 #include "os/thread.h"
 #include "os/tools.h"
@@ -20,7 +22,10 @@ void reporting_failure(Work work) {
   try {
     work();
   } catch (const std::exception& error) {
-    os::warn(std::string("deferred work failed: ") + error.what());
+    // Not on the heap, which may be what has failed.
+    std::array<char, 512> message{};
+    std::snprintf(message.data(), message.size(), "deferred work failed: %s", error.what());
+    os::warn(message.data());
   }
 }
 
