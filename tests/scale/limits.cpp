@@ -1,7 +1,9 @@
 // The limits of docs/limits.md. Past one a verb fails, and it works again when there is room.
 
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -112,7 +114,17 @@ ibv_qp* new_small_qp(const Endpoint& end) {
 }
 
 // These run with --netdev, in a network namespace of their own.
-TEST(WireLimit, Processes) { expect_room_for_processes(255); }
+TEST(WireLimit, Processes) {
+  // Binding a lane's port is what claims it, and is far cheaper than a process. The first and the last stay free.
+  constexpr uint16_t kFirstPort = 61440;
+  std::deque<Descriptor> claims;
+  for (uint16_t lane = 1; lane < 254; ++lane) {
+    const sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(kFirstPort + lane)};
+    const int claim = claims.emplace_back(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket").get();
+    ASSERT_EQ(bind(claim, reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  }
+  expect_room_for_processes(2);
+}
 
 TEST(WireLimit, QpsOfAProcess) {
   const Endpoint end;
