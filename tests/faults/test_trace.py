@@ -31,14 +31,16 @@ class Trace(CommandTest):
             polled[pid, kind] += sum(end["args"].get("status") == "SUCCESS" for end in ends)
         self.assertEqual(list(polled.values()), [20] * 4)
 
-        slices = {(event["pid"], event["tid"], event["ts"]): event["name"] for event in events if event["ph"] == "X"}
+        # The two processes can read the same time.
+        slices = {(event["pid"], event["tid"], event["ts"], event["name"]) for event in events if event["ph"] == "X"}
         arrows = collections.defaultdict(dict)
         for event in events:
             if event["ph"] in "sf":
                 arrows[event["id"]][event["ph"]] = event["pid"], event["tid"], event["ts"]
         self.assertEqual(len(arrows), 40)
         for arrow in arrows.values():
-            self.assertEqual((slices[arrow["s"]], slices[arrow["f"]]), ("post SEND", "SEND arrives"))
+            self.assertIn((*arrow["s"], "post SEND"), slices)
+            self.assertIn((*arrow["f"], "SEND arrives"), slices)
             self.assertEqual({arrow["s"][:2], arrow["f"][:2]}, tracks)
         depths = [event["args"]["used"] for event in events if event["ph"] == "C" and "receive" in event["name"]]
         self.assertEqual(max(depths), 8)
