@@ -166,7 +166,8 @@ os::Instant RequesterEngine::run(Outlet& outlet, os::Instant now) {
   const Sequence before = next_;
   for (uint32_t position = position_of(next_), left = room(); left != 0;) {
     const Sequence from = next_;
-    if ((position == messages_.size() && !take_up_next()) || !send_next(outlet, position, left)) break;
+    if (position == messages_.size() && !take_up_next()) break;
+    if (awaits_more_room(messages_[position], left) || !send_next(outlet, position, left)) break;
     left -= std::min<Sequence>(left, next_ - from);
     if (next_ == messages_[position].end) ++position;
   }
@@ -195,6 +196,13 @@ uint32_t RequesterEngine::room() const {
   const size_t credit =
       (credit_.limit - std::min(credit_.limit, credit_.used.load())) / Credit::cost_of(device::mtu_bytes(mtu()));
   return std::max<size_t>(std::min<size_t>(window_ - std::min(window_, in_flight), credit), in_flight == 0 ? 1 : 0);
+}
+
+// A message that is cut off at the window's edge costs one more pass through each kernel, and one more ACK. So while
+// many packets are in flight, it waits to go out up to where it would ask for an ACK anyway.
+bool RequesterEngine::awaits_more_room(const Message& message, uint32_t room) const {
+  return (next_ - message.first) % kAckEvery == 0 && next_ - acked_ >= 2 * kAckEvery &&
+         room < std::min<Sequence>(message.end - next_, kAckEvery);
 }
 
 bool RequesterEngine::send_next(Outlet& outlet, uint32_t position, uint32_t room) {

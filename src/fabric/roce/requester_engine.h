@@ -64,6 +64,7 @@ class RequesterEngine {
 
   bool take_up_next();
   [[nodiscard]] uint32_t room() const;
+  [[nodiscard]] bool awaits_more_room(const Message& message, uint32_t room) const;
   bool send_next(Outlet& outlet, uint32_t position, uint32_t room);
   void settle_credit();
 

@@ -50,7 +50,8 @@ void RoceFabric::join() noexcept {
 }
 
 void RoceFabric::sleep(os::Instant deadline) {
-  constexpr os::Duration kLinger = std::chrono::microseconds(50);
+  constexpr os::Duration kLinger = std::chrono::microseconds(150);
+  constexpr os::Duration kNap = std::chrono::microseconds(25);
   if (!has_started_) return LocalFabric::sleep(deadline);
   const int own = wire_.lanes.own_socket().get();
   if (wire_.vigil.is_left_to_pollers()) {
@@ -61,7 +62,7 @@ void RoceFabric::sleep(os::Instant deadline) {
     return;
   }
   // A poller that has lost its core to us is in the middle of receiving.
-  if (receiver_->is_being_filled()) return std::this_thread::sleep_for(kLinger / 2);
+  if (receiver_->is_being_filled()) return std::this_thread::sleep_for(kNap);
   // In a stream the next burst is near, and waking us would cost its sender more than sending it.
   for (const os::Instant end = std::min(deadline, os::Clock::now() + kLinger);
        is_streaming_ && os::Clock::now() < end;) {
@@ -106,9 +107,8 @@ bool RoceFabric::has_packets() {
 }
 
 void RoceFabric::take_packets() {
+  const Vigil::Presence present(wire_.vigil);
   receiver_->take_packets(wire_.vigil.is_conversing());
-  // Long work must not look like an absence.
-  wire_.vigil.note_poll();
   if (receiver_->is_reading()) plan();
 }
 

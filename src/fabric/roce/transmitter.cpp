@@ -29,7 +29,9 @@ Transmitter::~Transmitter() {
 
 Room Transmitter::Burst::begin(const Headers& headers, size_t payload) {
   if (!lock_) lock_.lock();
-  const Layout layout = write_headers(headers, payload, transmitter_.make_room());
+  // A flush within a message would cut a run in two.
+  const size_t wanted = headers.begins_message() ? sizeof(Buffer) / 2 : kMaxPacket;
+  const Layout layout = write_headers(headers, payload, transmitter_.make_room(wanted));
   size_ = layout.size;
   return layout.payload;
 }
@@ -65,8 +67,8 @@ void Transmitter::release_at_exit() {
   transmitter->finish();
 }
 
-Room Transmitter::make_room() {
-  if (slots_.size() == kMostPackets || buffer_->size() - filled_ < kMaxPacket) flush();
+Room Transmitter::make_room(size_t bytes) {
+  if (slots_.size() == kMostPackets || buffer_->size() - filled_ < bytes) flush();
   return Room(*buffer_).subspan(filled_);
 }
 
@@ -81,7 +83,7 @@ void Transmitter::add(Route route, size_t size) {
 }
 
 void Transmitter::finish() {
-  for (const auto& [route, ack] : held_) add(route, write_headers(ack, 0, make_room()).size);
+  for (const auto& [route, ack] : held_) add(route, write_headers(ack, 0, make_room(kMaxPacket)).size);
   held_.clear();
   flush();
   // Only now, so that whoever finds none held knows that they have gone out.

@@ -68,7 +68,7 @@ class Transmitter {
     uint32_t size;
   };
 
-  Room make_room();
+  Room make_room(size_t bytes);
   void add(Route route, size_t size);
   void finish();
   void flush();

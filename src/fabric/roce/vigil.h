@@ -15,10 +15,26 @@ class Vigil {
   [[nodiscard]] bool is_left_to_pollers() const { return is_left_to_pollers_; }
   [[nodiscard]] bool may_be_left_to_pollers() const {
     const os::Instant now = os::Clock::now();
-    return now - os::Instant(polled_at_) < kRecently && now >= os::Instant(watch_until_);
+    return (is_taking_ || now - os::Instant(polled_at_) < kRecently) && now >= os::Instant(watch_until_);
   }
 
   void note_poll() { polled_at_ = os::Clock::now(); }
+
+  // For the poller that works through packets. Long work must not look like an absence.
+  class Presence {
+   public:
+    explicit Presence(Vigil& vigil) : vigil_(vigil) { vigil_.is_taking_ = true; }
+    Presence(const Presence&) = delete;
+    Presence& operator=(const Presence&) = delete;
+    ~Presence() {
+      vigil_.note_poll();
+      vigil_.is_taking_ = false;
+    }
+
+   private:
+    Vigil& vigil_;
+  };
+
   void note_request_sent(os::Instant now) { sent_at_ = now; }
   // Whether a request that has just come in is likely to be answered with another.
   [[nodiscard]] bool is_conversing() const {
@@ -42,7 +58,7 @@ class Vigil {
   static constexpr os::Duration kCaution = std::chrono::milliseconds(50);
 
   os::Relaxed<bool> is_left_to_pollers_;
-
+  os::Relaxed<bool> is_taking_;
   os::Relaxed<os::Instant> polled_at_;
   os::Relaxed<os::Instant> sent_at_;
   os::Relaxed<os::Instant> watch_until_;
