@@ -96,6 +96,10 @@ def latency(program: str, size: int, setup: Setup) -> float:
     return perftest(setup, program, size, round_trips(size), "latency")
 
 
+def latency_on_one_core(program: str, size: int, setup: Setup) -> float:
+    return perftest(replace(setup, client_core=setup.server_core), program, size, round_trips(size) // 10, "latency")
+
+
 @lru_cache(maxsize=4)
 def message_rate(program: str, size: int, setup: Setup) -> float:
     """Millions a second."""

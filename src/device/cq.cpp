@@ -1,30 +1,10 @@
 #include "device/cq.h"
 
-#include <sched.h>
-
 #include "adapter/sizing.h"
+#include "device/patience.h"
 
 namespace softhca::device {
 namespace {
-
-// Some tens of microseconds of them. Whoever the poller waits for may need its core.
-constexpr uint32_t kEmptyPollsPerYield = 4096;
-// On the wire an empty poll makes a system call, and takes as long as so many.
-constexpr uint32_t kWeightOnWire = 16;
-
-thread_local uint32_t empty_polls = 0;
-
-// Before the look, not after it: "empty" must not be stale by another process's whole turn. libfabric would then see a
-// disconnection first, and destroy the QP with its last completion.
-void yield_if_idle() {
-  if (empty_polls < kEmptyPollsPerYield) return;
-  empty_polls = 0;
-  sched_yield();
-}
-
-void count_poll(const Progress& progress, bool found_any) {
-  empty_polls = found_any ? 0 : empty_polls + (progress.is_on_wire() ? kWeightOnWire : 1);
-}
 
 adapter::Overrun overrun_rule(const adapter::Profile& profile, const CqRequest& request) {
   require_feature(!request.ignore_overrun || profile.cq.can_ignore_overrun, "CQs that ignore overruns");
@@ -99,17 +79,19 @@ int CompletionQueue::look(int count, ibv_wc* completions) {
 [[gnu::noinline]] int CompletionQueue::look_again(int count, ibv_wc* completions) { return look(count, completions); }
 
 [[gnu::flatten]] int CompletionQueue::poll(int count, ibv_wc* completions) {
-  yield_if_idle();
+  Patience& patience = Patience::of_this_thread();
+  patience.yield_if_spent();
   progress_.help();
   if (observed() && hides_entries()) count = 0;
   int found = look(count, completions);
   if (found == 0 && progress_.drain()) found = look_again(count, completions);
-  count_poll(progress_, found != 0);
+  patience.count_poll(found != 0, progress_.is_on_wire());
   return found;
 }
 
 bool CompletionQueue::begin_polling() {
-  yield_if_idle();
+  Patience& patience = Patience::of_this_thread();
+  patience.yield_if_spent();
   progress_.help();
   std::unique_lock alone(thread_check_);
   std::unique_lock polling(polling_);
@@ -121,7 +103,7 @@ bool CompletionQueue::begin_polling() {
   } else {
     polling.unlock();
   }
-  count_poll(progress_, found);
+  patience.count_poll(found, progress_.is_on_wire());
   return found;
 }
 

@@ -1,0 +1,40 @@
+// When a thread that polls in vain gives up its core. Whoever it waits for may need that core.
+#pragma once
+
+#include <cstdint>
+
+namespace softhca::device {
+
+class Patience {
+ public:
+  static Patience& of_this_thread() {
+    static thread_local Patience patience;
+    return patience;
+  }
+
+  // Before the look, not after it: "empty" must not be stale by another process's whole turn. libfabric would then see
+  // a disconnection first, and destroy the QP with its last completion.
+  void yield_if_spent() {
+    if (empty_polls_ >= limit_) [[unlikely]]
+      yield();
+  }
+
+  void count_poll(bool found_any, bool is_on_wire) {
+    empty_polls_ = found_any ? 0 : empty_polls_ + (is_on_wire ? kWeightOnWire : 1);
+  }
+
+ private:
+  // Some tens of microseconds of empty polls.
+  static constexpr uint32_t kMost = 4096;
+  static constexpr uint32_t kLeast = 16;
+  // On the wire an empty poll makes a system call, and takes as long as so many.
+  static constexpr uint32_t kWeightOnWire = 16;
+
+  void yield();
+
+  uint32_t empty_polls_ = 0;
+  uint32_t limit_ = kMost;
+  long preemptions_ = 0;
+};
+
+}  // namespace softhca::device
