@@ -93,6 +93,9 @@ class CqWriter {
 
   [[nodiscard]] CqRecord& record() const { return cq_; }
 
+  // The entry after the one that this writer filled last. The ring may be gone.
+  void prefetch() const { os::prefetch_for_write(likely_entry_); }
+
   // Adds the completion and raises the event, if it is asked for. False if the CQ overran instead.
   template <class Describe>
   bool add(bool urgent, Describe describe) {
@@ -124,6 +127,7 @@ class CqWriter {
     describe(cell);
     cell.cqe->timestamp = now;
     if (!publish(position, filled - (uint64_t{1} << 32), filled, home)) return false;
+    likely_entry_ = &ring_.entries_[(home + 1) & ring_.mask_];
     if (cq_.has_channel) raise_event(host_, cq_, urgent);
     return true;
   }
@@ -163,6 +167,7 @@ class CqWriter {
   CqRecord& cq_;
   Agent agent_;
   RingView ring_;
+  const CqEntry* likely_entry_ = nullptr;
 };
 
 }  // namespace softhca::device

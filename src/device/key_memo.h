@@ -17,6 +17,10 @@ class KeyMemo {
     return is_known ? address_ + offset : 0;
   }
 
+  void prefetch(uint64_t iova) const {
+    if (iova - iova_ < length_) os::prefetch_for_write(os::pointer_to(address_ + (iova - iova_)));
+  }
+
   // The region behind `bytes`, if they pass and may be remembered. A window is revoked within an epoch, and memory that
   // is paged on demand must be looked at each time.
   static std::optional<Place> check(Records& host, KeyUse use, uint32_t pd, uint32_t rights, const ibv_sge& bytes) {
