@@ -19,15 +19,9 @@ class Circuit {
   // Sequentially consistent, after announcing: either we see the epoch end, or its revocation waits for us.
   [[nodiscard]] bool is_current() const { return header_.epoch == epoch_; }
 
-  // Asks for the line on which the peer may be spinning, so that it travels while the checks run. It needs no
-  // announcement, since it follows no pointer into the host.
-  void anticipate(const Operation& operation) const {
-    if (operation.opcode == IBV_WR_RDMA_WRITE) {
-      if (operation.length <= kCacheLine) target_.prefetch(operation.remote_address);
-    } else if (operation.is_send() && operation.length <= kMaxCarried) {
-      cq_.prefetch();
-    }
-  }
+  // See Link. They need no announcement, since they follow no pointer into the host.
+  void anticipate_write(uint64_t remote_address) const { target_.prefetch(remote_address); }
+  void anticipate_send() const { cq_.prefetch(); }
 
   enum class Outcome : uint8_t { kUntouched, kCarried, kOverran };
 

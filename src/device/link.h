@@ -47,6 +47,9 @@ class Link {
   // Does what transmit would with a whole WRITE, READ or SEND of a connected QP, whose bytes are at one address, if a
   // Circuit can. If not, or if it has failed, returns false: transmit has the rest, or the verdict.
   virtual bool relay(const RequesterAttributes& terms, const Operation& operation, uintptr_t bytes) = 0;
+  // Hints that a request is being posted. The cache line on which the peer may be spinning can travel meanwhile.
+  virtual void anticipate_write(uint64_t remote_address) const = 0;
+  virtual void anticipate_send() const = 0;
   // The envelope may have changed.
   virtual void close_circuit() = 0;
   // The process that the last request went to; 0 if it is not in sight.

@@ -41,7 +41,7 @@ QueuePair::QueuePair(Context& owner, const QpRequest& request)
       sends_(*this, describe(request), {request.size.cap.max_send_wr, grant_.enforced, signal_all_}, *send_cq_),
       requester_(*this, *record_, sends_, *send_cq_, task_),
       binding_(*this) {
-  if (request.size.send_ops) builder_.emplace(*this, sends_);
+  if (request.size.send_ops) builder_.emplace(*this, sends_, requester_.link());
   charge_.add_ring(grant_.ring_bytes);
   charge_.allocate(Pool::kReceiveRings, grant_.recv_pool_bytes);
   if (!srq_) {
@@ -122,6 +122,7 @@ int QueuePair::refusal_in_error_state() const {
 [[gnu::flatten]] int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** bad) {
   task_.progress().help();
   const Posting posting(thread_check_, send_lock_);
+  if (request != nullptr) requester_.anticipate(*request);
   if (request == nullptr || request->next != nullptr || !requester_.bypass(*request)) return post_list(request, bad);
   if (clears_bad_wr_) *bad = nullptr;
   return 0;

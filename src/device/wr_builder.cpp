@@ -2,8 +2,12 @@
 
 namespace softhca::device {
 
-WrBuilder::WrBuilder(const ibv_qp_ex& qp, SendQueue& queue)
-    : qp_(qp), queue_(queue), sges_(std::max(queue.cap().max_send_sge, 1U)), inline_data_(queue.cap().max_inline_data) {
+WrBuilder::WrBuilder(const ibv_qp_ex& qp, SendQueue& queue, const Link& link)
+    : qp_(qp),
+      queue_(queue),
+      link_(link),
+      sges_(std::max(queue.cap().max_send_sge, 1U)),
+      inline_data_(queue.cap().max_inline_data) {
   request_.sg_list = sges_.data();
 }
 

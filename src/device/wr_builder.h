@@ -11,7 +11,7 @@ namespace softhca::device {
 // Turns the calls of the ibv_wr_* API into requests for a send queue. A request is staged when the next begins.
 class WrBuilder {
  public:
-  WrBuilder(const ibv_qp_ex& qp, SendQueue& queue);
+  WrBuilder(const ibv_qp_ex& qp, SendQueue& queue, const Link& link);
 
   void reset() {
     building_ = false;
@@ -29,6 +29,7 @@ class WrBuilder {
     request_.qp_type.xrc.remote_srqn = 0;
     return request_;
   }
+  [[nodiscard]] const Link& link() const { return link_; }
   [[nodiscard]] ibv_send_wr& current() { return request_; }
 
   // Here and below, what exceeds the grant is counted and not copied. The queue then refuses the request unread.
@@ -63,6 +64,7 @@ class WrBuilder {
  private:
   const ibv_qp_ex& qp_;
   SendQueue& queue_;
+  const Link& link_;
   ibv_send_wr request_{};
   bool building_ = false;
   int error_ = 0;

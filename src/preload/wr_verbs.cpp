@@ -74,15 +74,20 @@ void install_wr_ops(ibv_qp_ex& ops) {
   ops.wr_complete = [](ibv_qp_ex* qp) { return end_batch(qp, true); };
   ops.wr_abort = [](ibv_qp_ex* qp) { end_batch(qp, false); };
 
-  install(ops.wr_send, [](WrBuilder& batch) { batch.begin(IBV_WR_SEND); });
+  install(ops.wr_send, [](WrBuilder& batch) {
+    batch.link().anticipate_send();
+    batch.begin(IBV_WR_SEND);
+  });
   install(ops.wr_send_imm,
           [](WrBuilder& batch, __be32 immediate) { batch.begin(IBV_WR_SEND_WITH_IMM).imm_data = immediate; });
   install(ops.wr_send_inv,
           [](WrBuilder& batch, uint32_t rkey) { batch.begin(IBV_WR_SEND_WITH_INV).invalidate_rkey = rkey; });
   install(ops.wr_rdma_read,
           [](WrBuilder& batch, uint32_t rkey, uint64_t address) { rdma(batch, IBV_WR_RDMA_READ, rkey, address); });
-  install(ops.wr_rdma_write,
-          [](WrBuilder& batch, uint32_t rkey, uint64_t address) { rdma(batch, IBV_WR_RDMA_WRITE, rkey, address); });
+  install(ops.wr_rdma_write, [](WrBuilder& batch, uint32_t rkey, uint64_t address) {
+    batch.link().anticipate_write(address);
+    rdma(batch, IBV_WR_RDMA_WRITE, rkey, address);
+  });
   install(ops.wr_rdma_write_imm, [](WrBuilder& batch, uint32_t rkey, uint64_t address, __be32 immediate) {
     rdma(batch, IBV_WR_RDMA_WRITE_WITH_IMM, rkey, address).imm_data = immediate;
   });

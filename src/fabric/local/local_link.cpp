@@ -86,7 +86,6 @@ device::PortId LocalLink::target_port(const device::Envelope& envelope) const {
                                        uintptr_t bytes) {
   if (!circuit_ || !target_.member->is(target_.process) || has_had_outage_.load(std::memory_order_relaxed))
     return false;
-  circuit_->anticipate(operation);
   using Outcome = device::Circuit::Outcome;
   try {
     const device::Announcement announced(habit_);

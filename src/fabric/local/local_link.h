@@ -26,6 +26,12 @@ class LocalLink final : public device::Link {
   [[nodiscard]] Meter& meter() { return meter_; }
   device::Reply transmit(const device::Request& request) override;
   bool relay(const device::RequesterAttributes& terms, const device::Operation& operation, uintptr_t bytes) override;
+  void anticipate_write(uint64_t remote_address) const override {
+    if (circuit_) circuit_->anticipate_write(remote_address);
+  }
+  void anticipate_send() const override {
+    if (circuit_) circuit_->anticipate_send();
+  }
   void close_circuit() override { circuit_.reset(); }
   void abandon() override {
     outbox_.withdraw();

@@ -21,6 +21,8 @@ class WireLink final : public device::Link {
   bool relay(const device::RequesterAttributes& terms, const device::Operation& operation, uintptr_t bytes) override {
     return !qp_.is_remote && local_->relay(terms, operation, bytes);
   }
+  void anticipate_write(uint64_t remote_address) const override { local_->anticipate_write(remote_address); }
+  void anticipate_send() const override { local_->anticipate_send(); }
   void close_circuit() override { local_->close_circuit(); }
   void abandon() override;
   [[nodiscard]] pid_t last_pid() const override { return is_remote_ ? 0 : local_->last_pid(); }
