@@ -37,6 +37,7 @@ void Checker::on_exit() {
 
 void Checker::on_call(const device::Call& call) {
   last_call = {call.verb, call.device, call.qp};
+  Sources::begin_call();
   for (const void* object : call.objects) lives_.check(object, call.verb.name());
   for (const ibv_send_wr* request = call.sends; request != nullptr; request = request->next) {
     if (call.qp->qp_type == IBV_QPT_UD) lives_.check(request->wr.ud.ah, call.verb.name());

@@ -70,7 +70,8 @@ void Sources::verify(device::QueuePair& qp, const Source& source, Memory& memory
   const os::Range bytes{source.address, source.address + source.length};
   device::Process& process = qp.owner().process();
   if (process.host().header().arrivals != source.arrivals || qp.state() != IBV_QPS_RTS) return;
-  if (bytes != memory.hashed) {
+  // A hash that differs may be older than this source, if another thread has posted it since.
+  if (bytes != memory.hashed || memory.hash != source.hash) {
     if (bytes.within(memory.mapped) != bytes) {
       if (!is_readable(bytes)) return;
       memory.mapped = bytes.touched_pages();
@@ -97,10 +98,9 @@ void Sources::settle(device::QueuePair& qp, uint32_t wqe) {
   if (!watches_any_) return;
   const os::HiddenFromValgrind hidden;
   std::deque<Source>& sources = life_of(qp).sources;
-  Memory memory{};
   const std::lock_guard lock(lock_);
   for (; !sources.empty() && static_cast<int32_t>(wqe - sources.front().wqe) >= 0; sources.pop_front())
-    verify(qp, sources.front(), memory);
+    verify(qp, sources.front(), polled_);
 }
 
 void Sources::settle_all() {

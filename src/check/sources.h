@@ -11,6 +11,8 @@ class Sources {
  public:
   explicit Sources(Reporter& reporter) : reporter_(reporter), hash_(report::helper().hash) {}
 
+  // The program has had control, so nothing is known of its memory any more.
+  static void begin_call() { polled_ = {}; }
   void watch(device::QueuePair& qp, const device::SendWqe& wqe, os::Range bytes, StackId posted);
   // The program is about to see that this request has completed, and with it all before it.
   void settle(device::QueuePair& qp, uint32_t wqe);
@@ -20,7 +22,7 @@ class Sources {
   void forget_all();
 
  private:
-  // The bytes that were last looked at. A benchmark sends the same ones again and again.
+  // The bytes that were last looked at. Many requests in a row may send the same ones.
   struct Memory {
     os::Range mapped;
     os::Range hashed;
@@ -30,6 +32,7 @@ class Sources {
   void verify(device::QueuePair& qp, const Source& source, Memory& memory);
   void unwatch_all();
 
+  static inline thread_local Memory polled_;  // for all the completions of one poll
   Reporter& reporter_;
   decltype(report::Helper::hash) hash_;
   os::SpinLock lock_;  // one thread may poll what another has posted

@@ -123,7 +123,8 @@ int QueuePair::refusal_in_error_state() const {
   task_.progress().help();
   const Posting posting(thread_check_, send_lock_);
   if (request != nullptr) requester_.anticipate(*request);
-  if (request == nullptr || request->next != nullptr || !requester_.bypass(*request)) return post_list(request, bad);
+  if (request == nullptr || request->next != nullptr || !requester_.bypass(*request)) [[unlikely]]
+    return post_list(request, bad);
   if (clears_bad_wr_) *bad = nullptr;
   return 0;
 }

@@ -70,7 +70,8 @@ void Requester::reset() {
 }
 
 bool Requester::bypass(const ibv_send_wr& request) {
-  if (!queue_.may_bypass(request)) return false;
+  if (!queue_.may_bypass(request)) [[unlikely]]
+    return false;
   Operation operation;  // NOLINT(cppcoreguidelines-pro-type-member-init): describe_operation clears it
   describe_operation(request, operation);
   ibv_sge bytes;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled on the next line
