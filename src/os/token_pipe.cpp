@@ -16,7 +16,7 @@ TokenPipe::TokenPipe() {
   program_end_ = Fd(ends[0]);
   close(ends[1]);
   const std::string path = "/proc/thread-self/fd/" + std::to_string(ends[0]);
-  own_end_ = Fd(open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
+  own_end_ = set_aside(Fd(open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC)));
   if (!own_end_ && errno == ENOENT) fail_setup("/proc must be mounted: cannot open " + path);
   ref_ = refer_to(checked(own_end_.get()));
 }

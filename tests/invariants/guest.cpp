@@ -117,6 +117,28 @@ TEST_F(Guest, TheDeviceCanBeClosedAfterEveryDescriptor) {
   exercise();
 }
 
+TEST_F(Guest, FilesThatAreOpenedAfterEveryDescriptorWasClosedAreLeftAlone) {
+  peer_.open();
+  Endpoint local;
+  connect(local.qp, peer_);
+  const Remote remote = peer_.run([](Endpoint& end) {
+    close_all_and_take_their_numbers();
+    // Adoption would write these pages to a file. Whether the registration succeeds does not matter.
+    alignas(4096) static std::array<char, 4 << 12> pages{1};
+    const Owned<ibv_mr> region(ibv_reg_mr(end.pd.get(), pages.data(), pages.size(), kAllAccess));
+    return end.memory.remote();
+  });
+  // This is to raise an event there.
+  EXPECT_EQ(local.qp.execute({IBV_WR_RDMA_WRITE, {local.memory.sge(0, 8)}, remote + (size_t{1} << 40)}),
+            IBV_WC_REM_ACCESS_ERR);
+  EXPECT_TRUE(peer_.run([](Endpoint& end) {
+    ibv_qp_attr attributes{};
+    ibv_qp_init_attr creation{};
+    return ibv_query_qp(end.qp.get(), &attributes, IBV_QP_STATE, &creation) == 0 &&
+           attributes.qp_state == IBV_QPS_ERR && own_file_is_untouched();
+  }));
+}
+
 TEST_F(Guest, AForkedChildMayCloseEveryDescriptor) {
   Endpoint local;
   peer_.open();
