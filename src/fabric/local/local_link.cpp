@@ -82,14 +82,19 @@ device::PortId LocalLink::target_port(const device::Envelope& envelope) const {
   return ports[target_.qp->port % ports.size()].id;
 }
 
+bool LocalLink::is_cut(const device::Envelope& envelope, bool has_target) const {
+  if (!has_had_outage_.load(std::memory_order_relaxed)) [[likely]]
+    return false;
+  return registry_.is_cut(envelope.port, has_target ? target_port(envelope) : 0);
+}
+
 [[gnu::flatten]] bool LocalLink::relay(const device::RequesterAttributes& terms, const device::Operation& operation,
                                        uintptr_t bytes) {
-  if (!circuit_ || !target_.member->is(target_.process) || has_had_outage_.load(std::memory_order_relaxed))
-    return false;
+  if (!circuit_ || !target_.member->is(target_.process)) return false;
   using Outcome = device::Circuit::Outcome;
   try {
     const device::Announcement announced(habit_);
-    if (!announced || !circuit_->is_current()) return false;
+    if (!announced || !circuit_->is_current() || is_cut(terms.envelope, true)) return false;
     const Outcome outcome = circuit_->carry(terms.envelope, operation, terms.psn, bytes);
     if (outcome == Outcome::kCarried) meter_.count_again(terms.envelope, operation);
     if (outcome != Outcome::kOverran) return outcome == Outcome::kCarried;
@@ -147,11 +152,8 @@ Reply LocalLink::send(const device::Request& request) {
     const bool known = target_.qp != nullptr && target_.qp_num == qp_num && registry_.is_alive(target_.process) &&
                        target_.qp->qp_num.load(std::memory_order_relaxed) == qp_num;
     const Verdict found = known ? Verdict::kDone : resolve(qp_num);
-    if (has_had_outage_.load(std::memory_order_relaxed)) [[unlikely]] {
-      const device::PortId far = found == Verdict::kDone ? target_port(request.envelope) : 0;
-      if (registry_.is_cut(request.envelope.port, far))
-        return {.verdict = Verdict::kNoAnswer, .cause = device::Cause::kInjected};
-    }
+    if (is_cut(request.envelope, found == Verdict::kDone))
+      return {.verdict = Verdict::kNoAnswer, .cause = device::Cause::kInjected};
     if (found == Verdict::kDone) return deliver(request);
     const bool lacks_srq = found == Verdict::kNoAnswer && request.envelope.qp_type == IBV_QPT_XRC_RECV;
     if (lacks_srq) return xrc_targets_.respond(own_, nullptr, request, agent_);

@@ -58,6 +58,7 @@ class LocalLink final : public device::Link {
   device::Reply send(const device::Request& request);
   device::Reply deliver(const device::Request& request);
   [[nodiscard]] device::PortId target_port(const device::Envelope& envelope) const;
+  [[nodiscard]] bool is_cut(const device::Envelope& envelope, bool has_target) const;
   void open_circuit(const device::Envelope& envelope);
   void forget_target();
 

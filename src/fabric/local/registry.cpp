@@ -193,7 +193,7 @@ PortTotals* Registry::totals_of(device::PortId port) const {
   return port != 0 && port_id(slot, index + 1) == port ? &adapter(slot).totals[index] : nullptr;
 }
 
-bool Registry::is_cut(device::PortId near, device::PortId far) const {
+[[gnu::noinline]] bool Registry::is_cut(device::PortId near, device::PortId far) const {
   const auto adapter_of = [&](device::PortId port) -> AdapterRecord& {
     return adapter(port % kLivePorts / device::kMaxPorts);
   };

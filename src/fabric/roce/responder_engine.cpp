@@ -31,6 +31,12 @@ Headers ResponderEngine::response(Opcode opcode, uint32_t psn, uint8_t syndrome)
           .msn = msn_ & kPsnMask};
 }
 
+Headers ResponderEngine::atomic_answer(uint32_t psn, uint64_t original) const {
+  Headers answer = response(Opcode::kAtomicAcknowledge, psn);
+  answer.original = original;
+  return answer;
+}
+
 void ResponderEngine::receive(const Packet& request, Executor& executor, Outlet& outlet) {
   const Headers& headers = request.headers;
   if (headers.service == Service::kUc) return receive_unreliable(request, executor);
@@ -93,9 +99,7 @@ void ResponderEngine::on_duplicate(const Headers& headers, Executor& executor, O
     reading_ = {again, headers.psn, 0};
     return continue_reading(executor, outlet);
   }
-  Headers answer = response(Opcode::kAtomicAcknowledge, headers.psn);
-  answer.original = found->original;
-  outlet.send(answer);
+  outlet.send(atomic_answer(headers.psn, found->original));
 }
 
 Cause ResponderEngine::find_defect(const Packet& request, const device::Operation& operation) const {
@@ -148,9 +152,7 @@ void ResponderEngine::fetch(const Packet& request, const device::Operation& oper
     reading_ = {operation, psn, 0};
     return continue_reading(executor, outlet);
   }
-  Headers answer = response(Opcode::kAtomicAcknowledge, psn);
-  answer.original = original;
-  outlet.send(answer);
+  outlet.send(atomic_answer(psn, original));
 }
 
 void ResponderEngine::continue_reading(Executor& executor, Outlet& outlet) {

@@ -49,6 +49,7 @@ class ResponderEngine {
   };
 
   [[nodiscard]] Headers response(Opcode opcode, uint32_t psn, uint8_t syndrome = kAck) const;
+  [[nodiscard]] Headers atomic_answer(uint32_t psn, uint64_t original) const;
   [[nodiscard]] device::Cause find_defect(const Packet& request, const device::Operation& operation) const;
   void receive_unreliable(const Packet& request, Executor& executor);
   void on_gap(uint32_t distance, Outlet& outlet);
