@@ -42,6 +42,7 @@ void Lines::watch(int operation, int fd, LineId id, uint32_t events) const {
 }
 
 LineId Lines::add(os::Fd socket) {
+  socket = os::set_aside(std::move(socket));
   watch(EPOLL_CTL_ADD, socket.get(), ++last_, EPOLLIN);
   lines_[last_].socket = std::move(socket);
   return last_;

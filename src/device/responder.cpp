@@ -69,7 +69,7 @@ class Responder {
         op_(request.operation),
         agent_(agent) {}
 
-  Reply run() {
+  Reply run() try {
     Cause cause = begin();
     if (cause == Cause::kNone) cause = place();
     if (cause == Cause::kNone) cause = finish();
@@ -77,6 +77,10 @@ class Responder {
                                               : turn_down(cause);
     if (receive_ && !receives().park(*receive_, qp_, queues_)) fail_receive(IBV_WC_WR_FLUSH_ERR);
     return reply;
+  } catch (const std::system_error&) {
+    // Part of the host's segment cannot be mapped here. The receive is not to be lost for that.
+    if (receive_) receives().park(*receive_, qp_, queues_);
+    throw;
   }
 
  private:
@@ -233,8 +237,9 @@ class Responder {
     if (!receive_) return Cause::kNone;
     // Nobody need be awaited: only this QP could use the window.
     if (window_ != nullptr) window_->key |= RegionRecord::kRevoked;
-    const bool is_added = receives().complete(*std::exchange(receive_, std::nullopt), queues_, agent_, op_.solicited,
-                                              [&](Cell cell) { describe(cell); });
+    const bool is_added =
+        receives().complete(*receive_, queues_, agent_, op_.solicited, [&](Cell cell) { describe(cell); });
+    receive_.reset();
     return is_added ? Cause::kNone : Cause::kCqOverrun;
   }
 
@@ -254,8 +259,8 @@ class Responder {
   }
 
   void fail_receive(ibv_wc_status status) {
-    receives().complete_in_error(*std::exchange(receive_, std::nullopt), queues_, agent_, status,
-                                 xrc_ == nullptr ? 0 : envelope_.dest_qp);
+    receives().complete_in_error(*receive_, queues_, agent_, status, xrc_ == nullptr ? 0 : envelope_.dest_qp);
+    receive_.reset();
   }
 
   // The QP is in ERR before the completion shows, so that whoever polls it finds the QP there.

@@ -20,6 +20,8 @@ class Fd {
 
   [[nodiscard]] int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
+  // For a number that is no longer ours to close.
+  void disown() { fd_ = -1; }
   void reset() {
     if (fd_ >= 0) close(std::exchange(fd_, -1));
   }

@@ -82,8 +82,9 @@ uint64_t file_size(int fd) {
   return status.st_size;
 }
 
-void punch_hole(int fd, uint64_t offset, uint64_t length) {
-  fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset), static_cast<off_t>(length));
+bool punch_hole(int fd, uint64_t offset, uint64_t length) {
+  return fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                   static_cast<off_t>(length)) == 0;
 }
 
 bool read_at(int fd, uint64_t offset, uintptr_t address, size_t length) {

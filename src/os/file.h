@@ -21,7 +21,7 @@ FileRef refer_to(int fd);
 // Opens, through /proc, what `pid` has open. Empty if that is refused or the descriptor has been reused.
 Fd reopen(pid_t pid, const FileRef& file, int flags);
 
-// For a descriptor that the progress thread uses. A program may close all descriptors and open files of its own, which
+// For a descriptor that we keep. A program may close all descriptors and open files of its own, which
 // we would then read and write. So this moves it to a number that the program is unlikely to reach, if one is free.
 Fd set_aside(Fd file);
 
@@ -38,7 +38,7 @@ uint64_t file_size(int fd);
 // Without hidden names. Empty if it cannot be read.
 std::vector<std::string> list_directory(const std::string& path);
 
-void punch_hole(int fd, uint64_t offset, uint64_t length);
+bool punch_hole(int fd, uint64_t offset, uint64_t length);
 
 // pread and pwrite of every byte. False if the memory faults. They bypass libc, where sanitizers would take them for
 // accesses by the program.

@@ -63,8 +63,11 @@ Mapping parse(std::string_view line) {
 
 }  // namespace
 
-MemoryMap::MemoryMap()
-    : file_(static_cast<int>(syscall(SYS_openat, long{AT_FDCWD}, "/proc/self/maps", O_RDONLY | O_CLOEXEC))) {
+MemoryMap::MemoryMap() { reopen(); }
+
+void MemoryMap::reopen() {
+  file_.disown();
+  file_ = Fd(static_cast<int>(syscall(SYS_openat, long{AT_FDCWD}, "/proc/self/maps", O_RDONLY | O_CLOEXEC)));
   indexed_ = query(0).has_value();
   gave_up_ = false;
 }

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "os/fd.h"
+#include "os/file.h"
 #include "os/pages.h"
 
 namespace softhca::os {
@@ -68,6 +68,10 @@ class MemoryMap {
     }
   }
 
+  // For one that is kept: see set_aside.
+  void keep_aside() { file_ = set_aside(std::move(file_)); }
+  // The program has closed the descriptor, and its number may be another file's.
+  void reopen();
   void close() { file_.reset(); }
 
  private:

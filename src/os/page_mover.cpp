@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <cerrno>
+#include <cstring>
 
 #include "os/file.h"
 #include "os/thread.h"
@@ -84,6 +85,10 @@ bool move_into_file(Range pages, int fd, uint64_t offset) {
 
 bool move_out_of_file(Mapping pages, int fd) {
   const SignalBlock no_signals;
+  if (fd < 0) {
+    replace_with_copy(pages, fd, copy_of(pages, fd));
+    return false;
+  }
   // Mapped in place and then filled, so that the kernel joins them to their neighbours again.
   if (map_pages(pages.range.begin, pages.range.size(), kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED) == 0) {
     return false;
@@ -113,6 +118,10 @@ Range copy_of(const Mapping& pages, int fd) {
   if (address == 0) return {};
   const Range copy{address, address + pages.range.size()};
   if (read_data(pages, fd, address)) return copy;
+  if (fd < 0 && (pages.protection & PROT_READ) != 0) {
+    std::memcpy(pointer_to(address), pointer_to(pages.range.begin), copy.size());
+    return copy;
+  }
   unmap_pages(copy);
   return {};
 }

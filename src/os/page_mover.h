@@ -1,5 +1,6 @@
 // Exchanging what is behind a range of this process's pages, while their addresses and contents stay.
-// None of these stores to the heap, which the pages may be part of.
+// None of these stores to the heap, which the pages may be part of. Where `fd` is -1 the file has been lost, and the
+// pages are read through their mapping.
 #pragma once
 
 #include <optional>

@@ -29,6 +29,8 @@ std::optional<uint32_t> TokenPipe::take() {
   return syscall(SYS_read, long{own_end_.get()}, &token, sizeof token) > 0 ? std::optional(token) : std::nullopt;
 }
 
-Fd TokenPipe::open_for_putting(pid_t pid, const FileRef& pipe) { return reopen(pid, pipe, O_RDWR | O_NONBLOCK); }
+Fd TokenPipe::open_for_putting(pid_t pid, const FileRef& pipe) {
+  return set_aside(reopen(pid, pipe, O_RDWR | O_NONBLOCK));
+}
 
 }  // namespace softhca::os

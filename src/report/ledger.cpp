@@ -81,7 +81,7 @@ Ledger::Ledger(os::Fd file, pid_t pid)
 
 Ledger& Ledger::own() {
   if (Ledger* ledger = own_ledger.load(std::memory_order_acquire)) return *ledger;
-  os::Fd file = os::create_memfd("softhca-ledger");
+  os::Fd file = os::set_aside(os::create_memfd("softhca-ledger"));
   if (!os::resize_file(file.get(), sizeof(Layout))) os::fail_setup("cannot make room for stacks (see ulimit -f)");
   auto made = std::make_unique<Ledger>(std::move(file), getpid());
   std::string_view(program_invocation_short_name).copy(made->layout_.program.data(), made->layout_.program.size());

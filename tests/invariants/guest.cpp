@@ -139,6 +139,52 @@ TEST_F(Guest, FilesThatAreOpenedAfterEveryDescriptorWasClosedAreLeftAlone) {
   }));
 }
 
+// The child's stores must not reach us.
+void expect_own_memory(std::span<uint8_t> bytes, uint64_t seed) {
+  const pid_t child = fork();
+  if (child == 0) {
+    const bool is_whole = matches(bytes, seed);
+    fill(bytes, seed + 1);
+    _exit(is_whole ? 0 : 1);
+  }
+  int status = -1;
+  if (!eventually([&] { return waitpid(child, &status, WNOHANG) == child; })) kill(child, SIGKILL);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(matches(bytes, seed));
+}
+
+TEST_F(Guest, RegisteredMemoryStaysTheProgramsOwnAfterEveryDescriptorWasClosed) {
+  peer_.open();
+  peer_.run([](Endpoint& end) {
+    const Pages pages(64 * kKiB);
+    fill(pages.bytes(), 1);
+    Owned<ibv_mr> region = register_memory(end.pd.get(), pages.bytes());
+    close_all_and_take_their_numbers();
+    expect_own_memory(pages.bytes(), 1);
+    region.reset();
+    expect_own_memory(pages.bytes(), 1);
+    EXPECT_TRUE(own_file_is_untouched());
+  });
+}
+
+TEST_F(Guest, ANewRingIsEmptyAfterEveryDescriptorWasClosed) {
+  peer_.open();
+  peer_.run([](Endpoint& end) {
+    // The segment cannot grow afterwards.
+    EXPECT_TRUE(create_cq(end.context.get(), 4095));
+    close_all_and_take_their_numbers();
+    end.qp.connect(end.qp.address());
+    // The rings take each other's places.
+    for (uint64_t id = 0; id < 6; ++id) {
+      must(ibv_resize_cq(end.send_cq.get(), id % 2 == 0 ? 511 : 255), "ibv_resize_cq");
+      ibv_wc completion{};
+      ASSERT_EQ(ibv_poll_cq(end.send_cq.get(), 1, &completion), 0);
+      end.qp.post({IBV_WR_RDMA_WRITE, {end.memory.sge(0, 8)}, end.memory.remote() + 8, id});
+      ASSERT_EQ(next_completion(end.send_cq.get()).wr_id, id);
+    }
+  });
+}
+
 TEST_F(Guest, AForkedChildMayCloseEveryDescriptor) {
   Endpoint local;
   peer_.open();

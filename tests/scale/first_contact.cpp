@@ -114,5 +114,29 @@ TEST_F(FirstContact, ARequestWithNoHeap) {
   expect_a_request_to_end([] { return EmptyHeap(); });
 }
 
+TEST(ADatagramWithNoAddressSpace, TakesNoReceiveWithIt) {
+  Pair pair({.type = IBV_QPT_UD});
+  for (uint64_t id = 0; id < 3; ++id) pair.local.receive({pair.local.memory.sge(0, 8)}, id);
+  pair.peer.run([](Endpoint& end) { EXPECT_EQ(end.qp.execute({.sges = {end.memory.sge(0, 8)}}), IBV_WC_SUCCESS); });
+  EXPECT_EQ(next_completion(pair.local.recv_cq.get()).wr_id, 0U);
+  // The sender has not mapped the part of the segment that holds this ring.
+  must(ibv_resize_cq(pair.local.recv_cq.get(), 1 << 20), "ibv_resize_cq");
+  pair.peer.run([](Endpoint& end) {
+    Request send{.sges = {end.memory.put({0, 8, 1})}};
+    ibv_send_wr request = end.qp.work_request(send);
+    ibv_send_wr* refused = nullptr;
+    {
+      const LoweredLimit lack = no_address_space();
+      ASSERT_EQ(ibv_post_send(end.qp.get(), &request, &refused), 0);
+      ASSERT_EQ(next_completion(end.send_cq.get()).status, IBV_WC_GENERAL_ERR);
+    }
+    end.qp.move_to(IBV_QPS_RTS);
+    EXPECT_EQ(end.qp.execute(send), IBV_WC_SUCCESS);
+  });
+  const ibv_wc completion = next_completion(pair.local.recv_cq.get());
+  EXPECT_EQ(completion.status, IBV_WC_SUCCESS);
+  EXPECT_EQ(completion.wr_id, 1U);
+}
+
 }  // namespace
 }  // namespace softhca::test

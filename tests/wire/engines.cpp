@@ -268,6 +268,16 @@ TEST(Engines, TheReadDepthAndTheCreditBoundWhatIsInFlight) {
   EXPECT_EQ(writes.bursts, std::vector<size_t>(10, 10));
 }
 
+TEST(Engines, AFullWindowCutsNoMessageInTwo) {
+  constexpr size_t kPackets = 16;
+  Simulation simulation(kMemory);
+  simulation.credit.limit = (6 * kPackets + 5) * Credit::cost_of(1024);
+  for (int i = 0; i < 40; ++i) simulation.post(operation_of(IBV_WR_RDMA_WRITE, kPackets * 1024));
+  for (int i = 0; i < 40; ++i) ASSERT_EQ(simulation.await().verdict, Verdict::kDone);
+  EXPECT_EQ(*std::max_element(simulation.bursts.begin(), simulation.bursts.end()), 6 * kPackets);
+  for (const size_t burst : simulation.bursts) EXPECT_EQ(burst % kPackets, 0U);
+}
+
 TEST(Engines, APsnInThePastReadsOnlyWhatWasReadWithIt) {
   Ends ends(kMemory);
   const auto responses_to = [&](uint32_t psn, uint64_t address, uint32_t length) {

@@ -1,6 +1,7 @@
 #include "fabric/local/adopter.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <numeric>
 
@@ -48,6 +49,7 @@ Adopter::Adopter(AdoptPolicy policy)
       file_(os::set_aside(os::create_memfd(os::kAdoptedFileName.data()))),
       inode_(os::refer_to(fd()).inode),
       free_slots_(kMaxRuns) {
+  map_.keep_aside();
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
   // Memcheck forgets what it knew of pages that are mapped anew.
   if (policy == AdoptPolicy::kAuto && os::under_valgrind()) policy_ = AdoptPolicy::kNever;
@@ -177,6 +179,15 @@ void Adopter::withdraw(os::Range bytes) {
   }
 }
 
+// A program that closes every descriptor must still get its pages back, and its children their own.
+void Adopter::notice_lost_file() {
+  struct stat status {};
+  if (!file_ || (fstat(fd(), &status) == 0 && status.st_ino == inode_)) return;
+  file_.disown();
+  map_.reopen();
+  map_.keep_aside();
+}
+
 // Wherever the run's pages are mapped now.
 std::vector<os::Mapping> Adopter::find_pages(const Run& run) {
   const auto in_run = [&](const os::Mapping& mapping) {
@@ -199,6 +210,7 @@ std::vector<os::Mapping> Adopter::find_pages(const Run& run) {
 Adopter::Runs::iterator Adopter::give_back(Runs::iterator place, bool alone) {
   const os::Instant start = os::Clock::now();
   const Run run = place->second;
+  notice_lost_file();
   std::vector<os::Mapping> parts;
   try {
     parts = find_pages(run);
@@ -222,6 +234,7 @@ Adopter::Runs::iterator Adopter::give_back(Runs::iterator place, bool alone) {
 
 void Adopter::before_fork() {
   mutex_.lock();
+  notice_lost_file();
   if (!runs_.empty()) snapshot_.take(map_, fd(), inode_);
 }
 

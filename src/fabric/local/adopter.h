@@ -49,6 +49,7 @@ class Adopter {
   void find_runs(const os::Mapping& mapping, std::vector<device::Extent>& extents) const;
   [[nodiscard]] bool is_ours(const os::Mapping& mapping) const;
   [[nodiscard]] std::vector<os::Mapping> find_pages(const Run& run);
+  void notice_lost_file();
   // `alone`: no other thread can be storing to the pages.
   Runs::iterator give_back(Runs::iterator place, bool alone);
   void charge(os::Instant start);

@@ -41,9 +41,9 @@ bool can_copy_across(pid_t pid, const Contact& contact, const device::Header& he
 }  // namespace
 
 Peer::Peer(Files files, ProcessId id, const Registry& registry, MemberSocket& socket, ChannelCache& channels)
-    : MemberHost(std::make_shared<os::Segment>(std::move(files.segment)), id, socket),
+    : MemberHost(std::make_shared<os::Segment>(os::set_aside(std::move(files.segment))), id, socket),
       pid_(registry.pid_of(id)),
-      pages_(std::move(files.pages)),
+      pages_(os::set_aside(std::move(files.pages))),
       mailbox_(registry.member(id).contact.mailbox),
       channels_(channels),
       kernel_copies_(can_copy_across(pid_, registry.member(id).contact, header())) {}
