@@ -1,4 +1,5 @@
 // The life of a connection: InfiniBand's three-way handshake, iWARP's two-way one, and the lookup of a UD service.
+#include <algorithm>
 #include <cstring>
 
 #include "cm/manager.h"
@@ -9,8 +10,7 @@ namespace {
 using Kind = Message::Kind;
 using Fate = device::Connection::Fate;
 
-// For a port that is bound to start listening. Servers tell their port in between, and count on a real client's
-// slowness.
+// For a server to start listening. Servers call for their client a moment too soon, and count on a real one's slowness.
 constexpr os::Duration kGrace = std::chrono::milliseconds(250);
 constexpr os::Duration kTimewait = std::chrono::milliseconds(1 << (kPacketLifeTime + 1 - 8));
 
@@ -122,6 +122,14 @@ void Manager::connect(Id& id, const Parameters& parameters) {
   seen.fate == Fate::kUnanswered ? on_lost(id, seen.patience) : send_request(id);
 }
 
+bool Manager::is_connected_like(const Id& id) const {
+  return std::any_of(ids_.begin(), ids_.end(), [&](const auto& entry) {
+    const Id& other = entry.second;
+    return other.state == State::kEstablished && other.space == id.space && other.destination.ip == id.destination.ip &&
+           other.destination.port == id.destination.port;
+  });
+}
+
 void Manager::send_request(Id& id) {
   if (fabric_.registry().is_cut(id.interface->port_id(), id.located.is_remote ? fabric::Registry::kOtherHost : 0))
     return on_lost(id, {});
@@ -129,9 +137,9 @@ void Manager::send_request(Id& id) {
   const auto port_is = [&](Claim::Kind kind) {
     return ports_.has(kind, id.located.node, id.space, id.destination.port);
   };
-  const bool in_grace = os::Clock::now() < id.gives_up_at && port_is(Claim::Kind::kBound);
   const auto listener = ports_.find_listener(id.located.node, id.located.is_machine_address, id.space, id.destination);
-  if (!listener && in_grace) return enter(id, State::kRequestSent, std::chrono::milliseconds(1));
+  if (!listener && os::Clock::now() < id.gives_up_at && (port_is(Claim::Kind::kBound) || is_connected_like(id)))
+    return enter(id, State::kRequestSent, std::chrono::milliseconds(1));
   // A process of another fabric may listen there.
   if (!listener && exchanges_ && exchanges_->netdev().has(id.destination.ip) && !port_is(Claim::Kind::kListening))
     return send_request_on_wire(id);

@@ -73,6 +73,8 @@ class Manager final : private device::Task {
   void send(const Id& id, Message::Kind kind, const Parameters& parameters = {}, Reason reason = {});
   void transmit(LineId line, const Message& message);
   void release(LineId line);
+  // Whether another id has a connection to the address and port that this one asks for.
+  [[nodiscard]] bool is_connected_like(const Id& id) const;
   void send_request(Id& id);
   void send_request_on_wire(Id& id);
   void receive(LineId line, const Message& message);

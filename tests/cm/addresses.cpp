@@ -127,6 +127,29 @@ TEST(Listening, MayStartJustAfterTheRequest) {
   const CmId server(events, events.expect(RDMA_CM_EVENT_CONNECT_REQUEST));
 }
 
+TEST(Listening, MayStartAgainJustAfterAConnectedClientsRequest) {
+  SKIP_ON_RXE("rejects the request, if that is quick enough to come first");
+  const EventChannel server_events;
+  const EventChannel client_events;
+  std::optional<CmId> listener(server_events);
+  const uint16_t port = listener->listen();
+  CmId first(client_events);
+  first.request(own_address(), port);
+  CmId accepted(server_events, server_events.expect(RDMA_CM_EVENT_CONNECT_REQUEST));
+  accepted.accept();
+  client_events.expect(RDMA_CM_EVENT_ESTABLISHED);
+  server_events.expect(RDMA_CM_EVENT_ESTABLISHED);
+  listener.reset();
+
+  CmId early(client_events);
+  early.request(own_address(), port);
+  EXPECT_EQ(client_events.expect(RDMA_CM_EVENT_REJECTED).status, 8);
+  CmId timely(client_events);
+  timely.request(own_address(), port);
+  listener.emplace(server_events).listen(own_address(), port);
+  const CmId server(server_events, server_events.expect(RDMA_CM_EVENT_CONNECT_REQUEST));
+}
+
 TEST(Listening, RequestsThatNobodyTookAreRejectedWithTheirListener) {
   const EventChannel server_events;
   const EventChannel client_events;
