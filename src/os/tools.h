@@ -36,7 +36,7 @@ inline bool under_tsan() { return __tsan_acquire != nullptr; }
 // ThreadSanitizer sees an uninstrumented library's calls to memcpy and free, but not the atomics that order them.
 class HiddenFromTsan {
  public:
-  // What stands for an adapter's DMA is hidden even in an instrumented build: it is ordered by way of another host.
+  // What stands for an adapter's DMA is hidden even in an instrumented build: it is ordered by way of another process.
   explicit HiddenFromTsan(bool is_dma = false) : hides_(is_dma ? under_tsan() : hides()) {
     if (hides_) [[unlikely]]
       AnnotateIgnoreWritesBegin(nullptr, 0);

@@ -6,6 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#else
+#define __lsan_disable()
+#define __lsan_enable()
+#endif
+
 #define CALL(library, function, ...) ((__typeof__(&(function)))dlsym(library, #function))(__VA_ARGS__)
 #define NEED(condition) need(condition, #condition)
 
@@ -49,9 +56,12 @@ static struct ibv_qp* connect_to_itself(void* verbs, struct ibv_pd* pd, struct i
 
 static void use_connection_manager(void) {
   void* cm = load("librdmacm.so.1");
+  // librdmacm never frees the tables that it makes on first use, so each unloading loses them.
+  __lsan_disable();
   struct rdma_event_channel* channel = CALL(cm, rdma_create_event_channel, );
   struct rdma_cm_id* id = NULL;
   NEED(channel != NULL && CALL(cm, rdma_create_id, channel, &id, NULL, RDMA_PS_TCP) == 0);
+  __lsan_enable();
   NEED(CALL(cm, rdma_destroy_id, id) == 0);
   CALL(cm, rdma_destroy_event_channel, channel);
   NEED(dlclose(cm) == 0);

@@ -86,8 +86,8 @@ void live_until(Fate fate, uint64_t seed, bool leaves) try {
   talker->talk_until([&] { return talker->completions() >= warm; }, "the first completions");
   if (fate <= Fate::kStopAndKill) {
     signal_self(fate == Fate::kKill ? SIGKILL : SIGSTOP, dice);
-    for (; leaves; talker = new Talker(seed)) dismiss_talker();
-    return talker->talk_until(asked_to_stop, "the end");
+    if (!leaves) return talker->talk_until(asked_to_stop, "the end");
+    for (;; talker = new Talker(seed)) dismiss_talker();
   }
   if (fate == Fate::kCloseAll) close_all_and_go_on(dice.below(30'000));
   // By a second thread, while this one is inside the library.

@@ -61,6 +61,7 @@ Moved GuardedHost::move(Direction direction, device::Place place, device::Spans 
 
 Moved GuardedHost::apply(device::Place place, const device::Operation& atomic, uint64_t& original) {
   const os::HiddenFromValgrind hidden;
+  const os::HiddenFromTsan dma(true);
   return os::probe_page(place.address, true) ? OwnHost::apply(place, atomic, original) : Moved::kFault;
 }
 
