@@ -30,6 +30,10 @@ if(SOFTHCA_SANITIZE)
   # That check opens a pipe, and so reports every virtual call in the tests that run out of descriptors.
   add_compile_options(-fno-sanitize=vptr)
 endif()
+if(SOFTHCA_SANITIZE MATCHES undefined)
+  # Its tables of source locations would take a third of each short process's time to relocate.
+  string(APPEND CMAKE_EXE_LINKER_FLAGS " -no-pie")
+endif()
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)

@@ -25,12 +25,17 @@ if(NOT SOFTHCA_SANITIZE)
   endif()
 endif()
 
-if(BUILD_TESTING AND NOT SOFTHCA_SANITIZE)
-  # Shows that every row can be measured, except those that boot a guest. The figures are not judged.
-  add_test(NAME bench.quick COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/bench.py
-    --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} --quick --without Soft-RoCE)
-  set_tests_properties(bench.quick PROPERTIES
+# Shows that the chosen rows can be measured. The figures are not judged.
+function(add_bench_test name)
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/bench.py
+    --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} --quick --without Soft-RoCE ${ARGN})
+  set_tests_properties(${name} PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/scripts/lib
     PROCESSORS 2
     SKIP_REGULAR_EXPRESSION "needs two cores")
+endfunction()
+
+if(BUILD_TESTING AND NOT SOFTHCA_SANITIZE)
+  add_bench_test(bench.quick --only ib_write_bw)
+  add_bench_test(long.bench)
 endif()

@@ -11,3 +11,5 @@ add_test_program(exhaustion
   LIBRARIES softhca_test_support ${RDMACM_LIBRARY})
 target_compile_definitions(exhaustion PRIVATE SOFTHCA_COMMAND="$<TARGET_FILE:softhca>")
 add_tier_test(NAME scale.exhaustion TIER 1 PROGRAM exhaustion FILTER -WireLimit.*:LargeLimit.*)
+add_tier_test(NAME long.exhaustion TIER 1 PROGRAM exhaustion FILTER LargeLimit.*)
+set_tests_properties(long.exhaustion.tier1 PROPERTIES TIMEOUT 1800)

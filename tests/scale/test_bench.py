@@ -1,4 +1,4 @@
-"""What scripts/bench makes of its figures. The test bench.quick shows that it can take them."""
+"""What scripts/bench makes of its figures. The tests in bench/CMakeLists.txt show that it can take them."""
 
 import json
 import os

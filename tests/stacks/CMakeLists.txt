@@ -14,7 +14,7 @@ add_python_test(stacks.libraries test_stacks.Libraries test_stacks.Proof)
 add_python_test(stacks.mpi test_stacks.OpenMpi)
 add_python_test(stacks.pyverbs test_pyverbs)
 
-add_python_test(stacks.checked test_stacks.Examples test_stacks.Benchmarks test_stacks.Libraries test_stacks.OpenMpi
-  RUN_OPTIONS --check)
+add_python_test(stacks.checked test_stacks.Examples test_stacks.Libraries test_stacks.OpenMpi RUN_OPTIONS --check)
+add_python_test(long.checked_benchmarks test_stacks.Benchmarks RUN_OPTIONS --check)
 add_python_test(stacks.awkward test_stacks -k rping -k mpirun RUN_OPTIONS --awkward)
 add_python_test(stacks.lossy test_stacks -k rping -k mpirun RUN_OPTIONS "--fault drop,rate=0.01 --time-scale 0.002")
