@@ -12,6 +12,9 @@ using Fate = device::Connection::Fate;
 
 // For a server to start listening. Servers call for their client a moment too soon, and count on a real one's slowness.
 constexpr os::Duration kGrace = std::chrono::milliseconds(250);
+// For an iWARP peer's close to end the QP. A real teardown blocks, which gives a program on the same core the time to
+// answer the last message with a receive.
+constexpr os::Duration kCloseDelay = std::chrono::milliseconds(20);
 constexpr os::Duration kTimewait = std::chrono::milliseconds(1 << (kPacketLifeTime + 1 - 8));
 
 // What InfiniBand's messages have room for, less the addresses in a request. iWARP carries whatever librdmacm can.
@@ -95,7 +98,8 @@ device::Connection Manager::show_observers(device::Connection::Stage stage, cons
 
 void Manager::offer_for_severing(Id& id, device::Connection::Stage stage) {
   if (id.state != State::kEstablished || show_observers(stage, *id.interface, id.qp_num).fate != Fate::kSevered) return;
-  if (!id.is_iwarp()) send(id, Kind::kDisconnectRequest);
+  if (id.is_iwarp()) return close_iwarp(id);
+  send(id, Kind::kDisconnectRequest);
   on_disconnect_request(id);
 }
 
@@ -327,7 +331,7 @@ void Manager::notice_ended_qps() {
 
 void Manager::on_disconnect_request(Id& id) {
   if (id.state == State::kDisconnectReceived) return;
-  if (id.is_iwarp()) return close_iwarp(id);
+  if (id.is_iwarp()) return id.state == State::kEstablished ? enter(id, id.state, kCloseDelay) : close_iwarp(id);
   if (id.state == State::kDisconnectSent) {
     send(id, Kind::kDisconnectReply);
     part(id, State::kTimewait);
@@ -379,6 +383,8 @@ void Manager::on_timeout(Id& id) {
   if (id.state == State::kTimewait) {
     enter(id, State::kClosed);
     raise(id, RDMA_CM_EVENT_TIMEWAIT_EXIT);
+  } else if (id.state == State::kEstablished) {
+    close_iwarp(id);
   } else if (id.line == 0 && os::Clock::now() < id.unreachable_at) {
     send_request(id);
   } else if (id.state == State::kDisconnectSent) {

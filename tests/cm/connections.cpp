@@ -260,6 +260,14 @@ TEST(Iwarp, OneDisconnectEndsBothQps) {
   });
 }
 
+TEST(Iwarp, APeersCloseLeavesTimeForALastPost) {
+  Connection both;
+  const auto start = std::chrono::steady_clock::now();
+  ASSERT_EQ(rdma_disconnect(both.client.get()), 0);
+  both.server_events.expect(RDMA_CM_EVENT_DISCONNECTED);
+  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds(20));
+}
+
 TEST(Iwarp, AMissingReceiveEndsTheConnection) {
   Connection both;
   both.client.send(10, 1);
