@@ -74,6 +74,16 @@ def finish(*processes: Process) -> None:
     wait_until(lambda: all(process.status() == 0 for process in processes), "success", *processes)
 
 
+def finish_despite_rping(*processes: Process) -> None:
+    """rping closes its channel without joining the thread that reads it, which then may end the finished program."""
+    for process in processes:
+        try:
+            finish(process)
+        except Failure as failure:
+            if not process.output().endswith("rdma_get_cm_event: Bad file descriptor\n"):
+                raise Failure("\n".join(one.describe() for one in processes)) from failure
+
+
 @contextlib.contextmanager
 def reserved_port() -> Iterator[int]:
     """Holding the port keeps it from everyone else. A server that sets SO_REUSEADDR can still listen on it."""

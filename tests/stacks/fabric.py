@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from pair import TIMEOUT_SECONDS, Failure, finish, listening, reserved_port, started, wait_until
+from pair import TIMEOUT_SECONDS, Failure, finish, finish_despite_rping, listening, reserved_port, started, wait_until
 
 BIN = Path(os.environ["BUILD_DIR"]).resolve() / "bin"
 RUN_OPTIONS = shlex.split(os.environ.get("RUN_OPTIONS", ""))
@@ -107,7 +107,7 @@ class Fabric:
                 server = start(case.server)
                 wait_until(lambda: self._is_ready(case.server, server, port), "the server to be ready", server)
             start(case.client)
-            finish_despite_rping(processes) if case.client.startswith("rping") else finish(*processes)
+            finish_despite_rping(*processes) if case.client.startswith("rping") else finish(*processes)
             return [process.output() for process in processes]
 
     def run_to_the_end(self, command):
@@ -116,16 +116,6 @@ class Fabric:
             with contextlib.suppress(Failure):
                 finish(process)
             return process.output()
-
-
-def finish_despite_rping(processes):
-    """rping closes its channel without joining the thread that reads it, which then may end the finished program."""
-    for process in processes:
-        try:
-            finish(process)
-        except Failure as failure:
-            if not process.output().endswith("rdma_get_cm_event: Bad file descriptor\n"):
-                raise Failure("\n".join(one.describe() for one in processes)) from failure
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """Stock programs between two hosts."""
 
-from pair import finish, started, wait_until
+from pair import finish, finish_despite_rping, started, wait_until
 from wired import WireTest
 
 IPV6_GID = 2
@@ -32,7 +32,7 @@ class Clients(WireTest):
             status = ["softhca", "status", "--fabric", self.first.name]
             wait_until(lambda: "Listeners" in self.call(status), "a listener", one)
             with started(self.second.enter(*self.served(self.second, client))) as other:
-                finish(one, other)
+                finish_despite_rping(one, other) if client.startswith("rping") else finish(one, other)
                 return other.output()
 
     def test_rping(self):
