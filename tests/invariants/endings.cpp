@@ -94,6 +94,22 @@ TEST(Ending, ADeadPeersMemoryIsLetGo) {
   EXPECT_EQ(open_descriptors().size(), connected - 2);
 }
 
+TEST(Ending, ADeadPeersMemoryIsLetGoWithoutARequestToIt) {
+  Peer peer(Shape{});
+  Endpoint local;
+  const Address there = peer.run([](Endpoint& end) { return end.qp.address(); });
+  const size_t alone = open_descriptors().size();
+  {
+    QueuePair qp(local.pd.get(), local.qp_init_attr());
+    qp.connect(there, kImpatient);
+    // The peer's QP is not connected, but it has been reached.
+    EXPECT_EQ(qp.execute({}), IBV_WC_RETRY_EXC_ERR);
+  }
+  EXPECT_EQ(open_descriptors().size(), alone + 2);
+  peer.kill();
+  EXPECT_TRUE(eventually([&] { return open_descriptors().size() == alone; }));
+}
+
 // The waiting poster holds the queue, which the thread that it waits for wants too.
 TEST(FullQueue, APollerMayPostWhileAnotherThreadWaitsForIt) {
   Peer(Shape{.type = IBV_QPT_UC, .depth = 2}).run([](Endpoint& end) {

@@ -59,6 +59,7 @@ void LocalFabric::read_messages() {
   }
   // After the messages, so that the wake-up for a notice is not taken without it.
   read_notices();
+  peers_.sweep_if_due();
 }
 
 std::unique_ptr<device::Adapter> LocalFabric::open_adapter(uint32_t position, const adapter::ResolvedAdapter& model) {

@@ -56,7 +56,8 @@ class LocalFabric : public device::Fabric {
  protected:
   // False if it has lasted until the deadline.
   bool sleep_watching(os::Instant deadline, int one, int another) {
-    return socket_.wait(deadline, {watched_, one, another});
+    const os::Instant end = std::min(deadline, peers_.next_sweep());
+    return socket_.wait(end, {watched_, one, another}) || end < deadline;
   }
   [[nodiscard]] Registry& own_registry() { return registry_; }
   std::unique_ptr<LocalLink> create_local_link() {

@@ -29,9 +29,8 @@ class MemberSocket {
     return socket_.send(registry_.socket_path(to), std::as_bytes(std::span(&message, 1)), fds);
   }
 
-  bool wake(ProcessId member) {
-    return member == self_ ? socket_.interrupt() || wake_from_outside() : send(member, Message::Kind::kWake);
-  }
+  bool wake(ProcessId member) { return member == self_ ? wake_self() : send(member, Message::Kind::kWake); }
+  bool wake_self() { return socket_.interrupt() || wake_from_outside(); }
 
   bool receive(Message& message, os::DatagramSocket::Fds& fds) {
     return socket_.receive(std::as_writable_bytes(std::span(&message, 1)), fds);

@@ -38,7 +38,11 @@ void Peers::connect(Entry& entry, ProcessId id, Peer::Files files) {
   if (entry.peer || !files.segment || !files.pages) return;
   auto peer = std::make_shared<Peer>(std::move(files), id, registry_, socket_, channels_);
   // Otherwise what we read of it in the registry may have been its successor's.
-  if (registry_.is_alive(id)) entry.peer = std::move(peer);
+  if (!registry_.is_alive(id)) return;
+  entry.peer = std::move(peer);
+  if (next_sweep() != os::kNever) return;
+  next_sweep_ = os::Clock::now() + kSweepInterval;
+  socket_.wake_self();
 }
 
 void Peers::receive_files(ProcessId from, Peer::Files files) {
@@ -57,6 +61,11 @@ void Peers::forget_the_dead() {
   const os::CancellationBlock uncancellable;
   const std::lock_guard lock(mutex_);
   std::erase_if(entries_, [&](const auto& entry) { return !registry_.is_alive(entry.first); });
+  next_sweep_ = entries_.empty() ? os::kNever : os::Clock::now() + kSweepInterval;
+}
+
+void Peers::sweep_if_due() {
+  if (next_sweep() != os::kNever && os::Clock::now() >= next_sweep()) forget_the_dead();
 }
 
 void Peers::close_in_child() {

@@ -16,6 +16,9 @@ class Peers {
   void receive_files(ProcessId from, Peer::Files files);
   // A dead peer's memory is freed only once nobody has its files.
   void forget_the_dead();
+  // No request may come to find a peer dead, so the progress thread looks too, for as long as there are any.
+  [[nodiscard]] os::Instant next_sweep() const { return next_sweep_; }
+  void sweep_if_due();
 
   // Keeps the table as it is across a fork.
   void lock() { mutex_.lock(); }
@@ -30,6 +33,8 @@ class Peers {
     os::Duration interval = std::chrono::milliseconds(10);
   };
 
+  static constexpr os::Duration kSweepInterval = std::chrono::seconds(1);
+
   void warn_of_descriptors(ProcessId id) const;
   void connect(Entry& entry, ProcessId id, Peer::Files files);
 
@@ -38,6 +43,7 @@ class Peers {
   ChannelCache channels_;
   std::mutex mutex_;  // posting threads and the progress thread add peers
   std::map<ProcessId, Entry> entries_;
+  std::atomic<os::Instant> next_sweep_{os::kNever};  // stored under the mutex
 };
 
 }  // namespace softhca::fabric
