@@ -15,6 +15,7 @@ class Device;
 // A verb's extended forms go by its plain name: verbs.h chooses between them behind the program's back.
 inline constexpr auto kVerbNames = std::to_array<std::string_view>({
     "ibv_advise_mr",
+    "ibv_alloc_buf",
     "ibv_alloc_dm",
     "ibv_alloc_mw",
     "ibv_alloc_parent_domain",

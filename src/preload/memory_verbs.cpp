@@ -118,16 +118,6 @@ ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length, unsign
 
 }  // namespace
 
-// The argument of ibv_reg_mr_ex, which is newer than Debian 12's headers. Later fields are for dmabuf.
-struct RegionAttributes {
-  static constexpr uint64_t kHasIova = 1, kHasAddress = 2;
-  size_t length;
-  int access;
-  uint64_t comp_mask;
-  uint64_t iova;
-  void* address;
-};
-
 void install_memory_ops(verbs_context& ops) {
   ops.context.ops.alloc_mw = alloc_mw;
   ops.context.ops.bind_mw = bind_mw;
@@ -165,17 +155,6 @@ SOFTHCA_EXPORT ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* address, size_t length,
 
 SOFTHCA_EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) {
   return ibv_reg_mr_iova2(pd, address, length, os::address_of(address), access);
-}
-
-SOFTHCA_EXPORT ibv_mr* ibv_reg_mr_ex(ibv_pd* pd, RegionAttributes* attributes) {
-  const uint64_t mask = attributes->comp_mask;
-  if ((mask & ~RegionAttributes::kHasIova) != RegionAttributes::kHasAddress) {
-    errno = mask > (RegionAttributes::kHasIova | RegionAttributes::kHasAddress) ? EOPNOTSUPP : EINVAL;
-    return nullptr;
-  }
-  const uint64_t iova =
-      (mask & RegionAttributes::kHasIova) != 0 ? attributes->iova : os::address_of(attributes->address);
-  return ibv_reg_mr_iova2(pd, attributes->address, attributes->length, iova, attributes->access);
 }
 
 SOFTHCA_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, size_t length, int access) {

@@ -32,11 +32,8 @@ SOFTHCA_EXPORT void ibv_unimport_dm(ibv_dm*) {}
 
 // From rdma-core 59 to 65, whose types Debian 12's headers lack. No argument is looked at.
 SOFTHCA_EXPORT void* ibv_alloc_dmah() { return unsupported(nullptr); }
-SOFTHCA_EXPORT void* ibv_alloc_buf() { return unsupported(nullptr); }
-SOFTHCA_EXPORT void* ibv_reg_buf_mr() { return unsupported(nullptr); }
 SOFTHCA_EXPORT void* ibv_create_comp_cntr() { return unsupported(nullptr); }
 SOFTHCA_EXPORT int ibv_dm_export_dmabuf_fd() { return unsupported(-1); }
-SOFTHCA_EXPORT int ibv_export_buf_dmabuf_fd() { return unsupported(-1); }
 SOFTHCA_EXPORT int ibv_dealloc_dmah() { return unsupported(); }
 SOFTHCA_EXPORT int _ibv_query_comp_cntr_caps() { return unsupported(); }
 SOFTHCA_EXPORT int ibv_destroy_comp_cntr() { return unsupported(); }
@@ -47,6 +44,5 @@ SOFTHCA_EXPORT int ibv_set_comp_cntr() { return unsupported(); }
 SOFTHCA_EXPORT int ibv_set_err_comp_cntr() { return unsupported(); }
 SOFTHCA_EXPORT int ibv_inc_comp_cntr() { return unsupported(); }
 SOFTHCA_EXPORT int ibv_inc_err_comp_cntr() { return unsupported(); }
-SOFTHCA_EXPORT void ibv_free_buf() {}
 
 }  // namespace softhca::preload

@@ -1,0 +1,92 @@
+// Buffers that the library allocates, and the verbs that register them. All are newer than Debian 12's headers.
+#include <sys/mman.h>
+
+#include "preload/abi.h"
+
+namespace softhca::preload {
+
+// The program's own memory, not an object of the adapter: closing the device leaves it mapped. It is mapped through
+// libc, so that a registration cache hears of its end.
+struct Buffer {
+  const ibv_pd* pd;
+  os::Range bytes;
+
+  [[nodiscard]] bool admits(const ibv_pd* domain, const void* address, size_t length) const {
+    return domain == pd && bytes.contains(os::address_of(address)) && length <= bytes.end - os::address_of(address);
+  }
+};
+
+// struct ibv_mr_init_attr. An older caller's ends sooner, so a field is read only if the mask names it.
+struct RegionAttributes {
+  static constexpr uint64_t kHasIova = 1, kHasAddress = 2, kHasFd = 4, kHasFdOffset = 8, kHasBuffer = 32;
+  size_t length;
+  int access;
+  uint64_t comp_mask;
+  uint64_t iova;
+  void* address;
+  int fd;
+  uint64_t fd_offset;
+  void* dma_handle;
+  const Buffer* buffer;
+};
+
+namespace {
+
+int objection_to(const ibv_pd* pd, const RegionAttributes& attributes) {
+  using Mask = RegionAttributes;
+  const auto has = [&](uint64_t bits) { return (attributes.comp_mask & bits) != 0; };
+  if (has(Mask::kHasBuffer) && has(Mask::kHasFd | Mask::kHasFdOffset)) return EINVAL;
+  if (has(~(Mask::kHasIova | Mask::kHasAddress | Mask::kHasBuffer))) return EOPNOTSUPP;
+  if (!has(Mask::kHasAddress)) return EINVAL;
+  if (!has(Mask::kHasBuffer)) return 0;
+  return attributes.buffer != nullptr && attributes.buffer->admits(pd, attributes.address, attributes.length) ? 0
+                                                                                                              : EINVAL;
+}
+
+}  // namespace
+
+SOFTHCA_EXPORT void* ibv_alloc_buf(ibv_pd* pd, size_t size, Buffer** handle) {
+  return creating([&] {
+    enter("ibv_alloc_buf", pd);
+    usable(pd->context);
+    os::require(size != 0, EINVAL);
+    auto buffer = std::make_unique<Buffer>();
+    void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    os::require(start != MAP_FAILED, ENOMEM);
+    *buffer = {pd, {os::address_of(start), os::address_of(start) + size}};
+    *handle = buffer.release();
+    return start;
+  });
+}
+
+SOFTHCA_EXPORT void ibv_free_buf(Buffer* handle) {
+  const std::unique_ptr<Buffer> buffer(handle);
+  munmap(os::pointer_to(buffer->bytes.begin), buffer->bytes.size());
+}
+
+// No buffer is a dmabuf.
+SOFTHCA_EXPORT int ibv_export_buf_dmabuf_fd(Buffer* /*handle*/) {
+  errno = ENODATA;
+  return -1;
+}
+
+SOFTHCA_EXPORT ibv_mr* ibv_reg_mr_ex(ibv_pd* pd, RegionAttributes* attributes) {
+  if (const int error = objection_to(pd, *attributes)) {
+    errno = error;
+    return nullptr;
+  }
+  const bool has_iova = (attributes->comp_mask & RegionAttributes::kHasIova) != 0;
+  return ibv_reg_mr_iova2(pd, attributes->address, attributes->length,
+                          has_iova ? attributes->iova : os::address_of(attributes->address), attributes->access);
+}
+
+SOFTHCA_EXPORT ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, Buffer* handle, void* address, size_t length, int access) {
+  RegionAttributes attributes{.length = length,
+                              .access = access,
+                              .comp_mask = RegionAttributes::kHasAddress | RegionAttributes::kHasBuffer,
+                              .address = address,
+                              .buffer = handle};
+  return ibv_reg_mr_ex(pd, &attributes);
+}
+
+}  // namespace softhca::preload
