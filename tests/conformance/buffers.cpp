@@ -24,7 +24,10 @@ struct InitAttributes {
 template <class Result, class... Arguments>
 Result call(const char* verb, const char* version, Arguments... arguments) {
   void* found = dlvsym(RTLD_DEFAULT, verb, version);
-  if (found == nullptr) throw std::runtime_error(std::string("nothing defines ") + verb);
+  if (found == nullptr) {
+    ADD_FAILURE() << "nothing defines " << verb;
+    return Result();
+  }
   return reinterpret_cast<Result (*)(Arguments...)>(found)(arguments...);
 }
 
