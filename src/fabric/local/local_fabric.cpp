@@ -1,8 +1,7 @@
 #include "fabric/local/local_fabric.h"
 
-#include <sys/prctl.h>
-
 #include "fabric/local/local_adapter.h"
+#include "fabric/local/ptracer.h"
 #include "os/random.h"
 
 namespace softhca::fabric {
@@ -21,8 +20,7 @@ LocalFabric::LocalFabric(const Settings& settings)
       own_(segment_, id_, socket_),
       guarded_(segment_, id_, socket_, arena_),
       peers_(registry_, socket_) {
-  // Yama lets only a process's ancestors copy to it. Without Yama this fails, and is not needed.
-  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+  let_peers_copy(settings.fabric);
 }
 
 Contact LocalFabric::prepare_contact() {

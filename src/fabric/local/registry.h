@@ -6,6 +6,7 @@
 
 #include "device/fabric.h"
 #include "fabric/local/claims.h"
+#include "fabric/local/contact.h"
 #include "fabric/local/directory.h"
 #include "fabric/local/shared_pool.h"
 #include "fabric/local/traffic.h"
@@ -23,14 +24,6 @@ constexpr uint32_t slot_of(ProcessId process) { return process % kMaxMembers; }
 struct Binding {
   std::atomic<uint32_t> adapter;  // its slot plus 1; 0 if there is none
   std::array<std::atomic<uint32_t>, device::kResources> held;
-};
-
-// How to reach a member.
-struct Contact {
-  os::FileRef segment;
-  os::FileRef pages;
-  os::Offset mailbox;
-  uintptr_t header_address;
 };
 
 struct alignas(os::kCacheLine) Member {
