@@ -183,6 +183,12 @@ constexpr auto kCq = std::to_array<Key>({
     {"cq_resize_marker", FIELD(cq.resize_marker), kFlag, "The held-back entry marks the end of the old ring"},
     {"cq_overrun", FIELD(cq.overrun), one_of(kOverruns), "What an overrun does"},
     {"cq_can_ignore_overrun", FIELD(cq.can_ignore_overrun), kFlag, "IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN works"},
+    {"inline_scatter_bytes", FIELD(cq.inline_scatter_bytes), count(0, kMaxInlineScatter),
+     "Longest SEND that waits in its completion, and reaches its buffer when that is polled"},
+    {"inline_scatter_qp_types", FIELD(cq.inline_scatter_qp_types), some_of(kQpTypes),
+     "Types of QP on which one may wait"},
+    {"inline_scatter_ordered", FIELD(cq.inline_scatter_ordered), kFlag,
+     "It reaches its buffer before any later WRITE, READ or atomic of its QP"},
 });
 
 constexpr auto kQueues = std::to_array<Key>({

@@ -127,6 +127,8 @@ enum class Overrun : uint8_t {
   kOverwrite,    // unread completions are lost, with no event
 };
 
+constexpr uint32_t kMaxInlineScatter = 64;
+
 struct CqRules {
   Rounding rounding{};
   uint32_t held_back = 0;  // ring entries that are never the program's
@@ -139,6 +141,10 @@ struct CqRules {
   bool resize_marker = false;  // the held-back entry ends the old ring during a resize
   Overrun overrun{};
   bool can_ignore_overrun = false;  // IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN is accepted, and selects kOverwrite
+  // A SEND of at most so many bytes travels in its completion, and reaches its buffer when that is polled.
+  uint32_t inline_scatter_bytes = 0;
+  EnumSet inline_scatter_qp_types;
+  bool inline_scatter_ordered = false;  // or sooner, before a later WRITE, READ or atomic of its QP
 };
 
 enum class QpRule : uint8_t {

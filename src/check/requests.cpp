@@ -84,7 +84,7 @@ void Requests::check_buffers(device::QueuePair& qp, device::SendWqe& wqe, StackI
     if (sge.length == 0 || (any_region_is_stale() && is_stale(own_, sge, false)) || operation.fetches()) continue;
     const device::Access access =
         device::check_access(qp.owner().process().host(), device::KeyUse::kLocal, qp.record().pd, 0, sge);
-    if (access.cause == Cause::kNone && !access.place.region->is_on_demand())
+    if (access.cause == Cause::kNone && access.place.is_direct())
       sources_.watch(qp, wqe, {access.place.address, access.place.address + sge.length}, stack);
   }
 }

@@ -90,7 +90,9 @@ void add_settings(CLI::App& command, Settings& settings) {
   command
       .add_option("--pcap", settings.testing.pcap, "With --netdev: write the packets to a file that Wireshark opens")
       ->type_name("FILE");
-  command.add_option("--adopt", settings.adopt, "When registered pages may be remapped for direct access by peers")
+  command
+      .add_option("--adopt", settings.adopt,
+                  "When registered pages may be remapped for direct access by peers; never by default")
       ->type_name("auto|always|never");
   add_adapter_options(command, settings.adapters);
   add_testing(command, settings.testing);

@@ -74,7 +74,7 @@ std::string shell_quoted(std::string_view text) {
 std::vector<Variable> variables_for(const Settings& settings) {
   const Variable fabric = choose("SOFTHCA_FABRIC", settings.isolated ? unique_name() : settings.fabric, "default");
   const Variable node = choose("SOFTHCA_NODE", settings.node, "default");
-  const Variable adopt = choose("SOFTHCA_ADOPT", settings.adopt, "auto");
+  const Variable adopt = choose("SOFTHCA_ADOPT", settings.adopt, "never");
   if (adopt.value != "auto" && adopt.value != "always" && adopt.value != "never") {
     throw std::runtime_error(fmt::format("{} must be auto, always or never, not {:?}",
                                          settings.adopt ? "--adopt" : adopt.name, adopt.value));
@@ -89,9 +89,7 @@ std::vector<Variable> variables_for(const Settings& settings) {
   const fabric::Directory directory(fabric.value);
 
   const std::filesystem::path library = preloadable(find_library());
-  std::string preload = os::variable("LD_PRELOAD");
-  if (settings.testing.checks() || !os::variable("SOFTHCA_CHECK").empty())
-    preload = with_library(preload, library.parent_path() / "libsofthca-unmaps.so");
+  const std::string preload = with_library(os::variable("LD_PRELOAD"), library.parent_path() / "libsofthca-hooks.so");
 
   std::vector<Variable> variables = {
       {"LD_PRELOAD", with_library(preload, library)}, {"ASAN_OPTIONS", asan_options()}, fabric, node, adopt,

@@ -191,9 +191,10 @@ Obstacle try_progress_thread(const std::string& directory) {
       send_to(path, {});
     });
     uint64_t word = kOld;
+    os::WakeupPipe wakeups;
     try {
       std::thread([&] {
-        socket.wait(os::Clock::now() + std::chrono::seconds(1), {-1, -1, -1});
+        socket.wait(os::Clock::now() + std::chrono::seconds(1), wakeups, {-1, -1, -1});
         word = staged;
       }).join();
     } catch (const std::system_error& error) {

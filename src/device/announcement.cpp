@@ -1,17 +1,22 @@
 #include "device/announcement.h"
 
-#include "os/clock.h"
+#include "os/thread.h"
 
 namespace softhca::device {
 namespace {
 
-constexpr unsigned kCountBits = Announcement::kCountBits;
+using namespace std::chrono_literals;
+
+static_assert(offsetof(AnnouncementSlot, copy_length) - offsetof(AnnouncementSlot, copy_address) ==
+              offsetof(iovec, iov_len));
+
+constexpr uint64_t kFlags = Announcement::kCancelled | Announcement::kAbandoned;
 constexpr uint64_t kCountMask = Announcement::kCountMask;
 constexpr uint64_t word_for(ProcessId self, Subject subject) {
-  return uint64_t{self} << 32 | uint64_t{subject.tag()} << kCountBits;
+  return uint64_t{self} << 32 | uint64_t{subject.tag()} << Announcement::kSubjectShift;
 }
 constexpr ProcessId announcer(uint64_t word) { return word >> 32; }
-constexpr uint32_t subject_tag(uint64_t word) { return static_cast<uint32_t>(word) >> kCountBits; }
+constexpr uint32_t subject_tag(uint64_t word) { return static_cast<uint32_t>(word) >> Announcement::kSubjectShift; }
 
 constexpr uint32_t kOwnSlots = 64;
 constexpr uint32_t kPeerSlots = kAnnouncementSlots - kOwnSlots;
@@ -36,13 +41,64 @@ bool clear_if_gone(AnnouncementSlot& slot, uint64_t word, const Membership& memb
   return true;
 }
 
-void await(AnnouncementSlot& slot, uint64_t word, const Membership& members) {
-  os::Instant complain_at = os::Clock::now() + std::chrono::seconds(2);
-  for (os::Backoff backoff; slot.word == word && !clear_if_gone(slot, word, members); backoff.pause()) {
-    if (os::Clock::now() < complain_at) continue;
-    os::warn("waiting for " + members.describe(announcer(word)) +
-             ", which has stopped in the middle of an access to this process's memory; continue or kill it");
-    complain_at = os::kNever;
+// A thread that runs is given time to finish, so that its request ends as usual.
+constexpr os::Duration kBeforeAsking = 10ms;
+constexpr os::Duration kBeforeGivingUp = 1s;
+
+bool has_ended(const AnnouncementSlot& slot, uint64_t word) { return (slot.word | kFlags) != (word | kFlags); }
+
+// False if the announcement has ended.
+bool set_flag(AnnouncementSlot& slot, uint64_t word, uint64_t flag) {
+  for (uint64_t seen = slot.word; (seen | kFlags) == (word | kFlags);) {
+    if (slot.word.compare_exchange_weak(seen, seen | flag)) return true;
+  }
+  return false;
+}
+
+bool rests(const AnnouncementSlot& slot, uint64_t word, const Membership& members) {
+  const pid_t process = members.pid_of(announcer(word));
+  const pid_t thread = slot.thread;
+  return process != 0 && os::is_at_rest(process, thread != 0 ? thread : process);
+}
+
+bool has_stalled(const AnnouncementSlot& slot, uint64_t word, os::Duration waited, const Membership& members) {
+  return waited >= kBeforeGivingUp || (waited >= kBeforeAsking && rests(slot, word, members));
+}
+
+// False if the kernel may still be copying for it.
+bool abandon(Header& header, AnnouncementSlot& slot, uint64_t word, const Membership& members) {
+  if (!set_flag(slot, word, Announcement::kCancelled)) return true;
+  slot.copy_length = 0;
+  // A thread that is seen at rest after this has finished its copy, or will find the iovec empty.
+  if (slot.is_copying && !rests(slot, word, members)) return false;
+  const uint64_t epoch = header.epoch;
+  for (uint64_t known = slot.abandoned_at; known < epoch && !slot.abandoned_at.compare_exchange_weak(known, epoch);) {
+  }
+  header.has_abandoned = true;
+  set_flag(slot, word, Announcement::kAbandoned);
+  return true;
+}
+
+bool is_over(Header& header, AnnouncementSlot& slot, uint64_t word, os::Duration waited, const Agent& waiter) {
+  if (has_ended(slot, word) || clear_if_gone(slot, word, waiter.members)) return true;
+  // Nothing takes back a memcpy that is half done.
+  if (announcer(word) == waiter.id || header.has_adopted_pages) return false;
+  if ((slot.word & Announcement::kAbandoned) != 0) return true;
+  return has_stalled(slot, word, waited, waiter.members) && abandon(header, slot, word, waiter.members);
+}
+
+bool is_this_threads(const AnnouncementSlot& slot, uint64_t word, const Agent& waiter) {
+  return announcer(word) == waiter.id && slot.thread == Announcement::this_thread(waiter.id);
+}
+
+// Calls is_done(slot, word, waited) for each announcement about `subject`, until it returns true.
+template <class IsDone>
+void await_each(Header& header, Subject subject, IsDone is_done) {
+  for (AnnouncementSlot& slot : header.announcements) {
+    const uint64_t word = slot.word;
+    if (!concerns(word, subject)) continue;
+    const os::Instant start = os::Clock::now();
+    for (os::Backoff backoff; !is_done(slot, word, os::Clock::now() - start);) backoff.pause();
   }
 }
 
@@ -72,27 +128,65 @@ Announcement::Announcement(AnnouncementSlot& slot, ProcessId self, const Members
   claim(slot, word_for(self, Subject::anything()));
 }
 
-Announcers::Announcers(Header& header) {
+Announcers::Announcers(Header& header, Subject subject) : header_(&header) {
   for (AnnouncementSlot& slot : header.announcements) {
-    if (const uint64_t word = slot.word; announcer(word) != 0) present_.emplace_back(&slot, word);
+    if (const uint64_t word = slot.word; concerns(word, subject)) present_.emplace_back(&slot, word);
   }
 }
 
-bool Announcers::have_left(const Membership& members) {
-  std::erase_if(present_, [&](const auto& seen) {
-    return seen.first->word != seen.second || clear_if_gone(*seen.first, seen.second, members);
-  });
+bool Announcers::have_left(const Agent& waiter) {
+  const os::Duration waited = os::Clock::now() - since_;
+  std::erase_if(present_,
+                [&](const auto& seen) { return is_over(*header_, *seen.first, seen.second, waited, waiter); });
   return present_.empty();
 }
 
-void await_announcer(AnnouncementSlot& slot, const Membership& members) {
-  if (const uint64_t word = slot.word; announcer(word) != 0) await(slot, word, members);
+void evict_announcer(AnnouncementSlot& slot, const Agent& waiter) {
+  const uint64_t word = slot.word;
+  const os::Instant start = os::Clock::now();
+  for (os::Backoff backoff; announcer(word) != 0 && !has_ended(slot, word); backoff.pause()) {
+    if (!waiter.members.is_gone(announcer(word)) && !has_stalled(slot, word, os::Clock::now() - start, waiter.members))
+      continue;
+    uint64_t seen = word;
+    slot.word.compare_exchange_strong(seen, word & kCountMask);
+  }
 }
 
-void await_announcers(Header& header, Subject subject, const Membership& members) {
+void await_announcers(Header& header, Subject subject, const Agent& waiter) {
+  bool is_named = false;
+  await_each(header, subject, [&](AnnouncementSlot& slot, uint64_t word, os::Duration waited) {
+    if (is_over(header, slot, word, waited, waiter)) return true;
+    if (waited >= 2s && !std::exchange(is_named, true)) {
+      os::warn("waiting for " + waiter.members.describe(announcer(word)) +
+               ", which has stopped in the middle of an access to this process's memory; continue or kill it");
+    }
+    return false;
+  });
+}
+
+void await_announcers_of_others(Header& header, Subject subject, const Agent& waiter) {
+  await_each(header, subject, [&](AnnouncementSlot& slot, uint64_t word, os::Duration waited) {
+    return is_this_threads(slot, word, waiter) || is_over(header, slot, word, waited, waiter);
+  });
+}
+
+void await_announcers_in_hook(Header& header, const Agent& waiter) {
+  await_each(header, Subject::anything(), [&](AnnouncementSlot& slot, uint64_t word, os::Duration waited) {
+    if (announcer(word) != waiter.id) return is_over(header, slot, word, waited, waiter);
+    return has_ended(slot, word) || is_this_threads(slot, word, waiter) ||
+           (waited >= 10 * kBeforeAsking && rests(slot, word, waiter.members));
+  });
+}
+
+std::optional<uint64_t> latest_abandonment(Header& header, const Membership& members) {
+  std::optional<uint64_t> latest;
+  if (!header.has_abandoned) return latest;
   for (AnnouncementSlot& slot : header.announcements) {
-    if (const uint64_t word = slot.word; concerns(word, subject)) await(slot, word, members);
+    const uint64_t word = slot.word;
+    if ((word & Announcement::kAbandoned) != 0 && !clear_if_gone(slot, word, members))
+      latest = std::max(latest.value_or(0), slot.abandoned_at.load());
   }
+  return latest;
 }
 
 bool has_announcers(Header& header, Subject subject, const Membership& members) {

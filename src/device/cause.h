@@ -45,7 +45,7 @@ enum class Cause : uint8_t {
 
   // The responder is not at fault.
   kRequesterUnmapped,
-  kTurnTaken,
+  kTryAgain,  // another process has to act first
   kUnreachable,
 
   // A fault was asked for.

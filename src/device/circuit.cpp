@@ -7,7 +7,9 @@ namespace softhca::device {
     : header_(host.header()),
       qp_(qp),
       epoch_(header_.epoch),
+      generation_(qp.state.generation()),
       is_open_(qp.qp_num == envelope.dest_qp && accepts(host, qp, envelope) && qp.mtu == envelope.mtu),
+      max_carried_(most_to_carry(host, qp, agent)),
       rights_(qp.access & ~(qp.read_depth == 0 ? IBV_ACCESS_REMOTE_READ : 0)),
       cq_(host, host.segment().at<CqRecord>(is_open_ ? qp.recv_cq : 0), agent),
       host_(host) {
@@ -33,7 +35,7 @@ bool Circuit::place_send(ReceiveWqe& wqe, uint32_t length, uintptr_t bytes) {
   const ibv_sge first = *trailer<ibv_sge>(wqe);
   if (wqe.sge_count == 0 || length > first.length) return false;
   const ibv_sge wanted{first.addr, length, first.lkey};
-  if (length <= kMaxCarried) return find(carried_sink_, Use::kCarriedSink, IBV_ACCESS_LOCAL_WRITE, wanted) != 0;
+  if (length <= max_carried_) return find(carried_sink_, Use::kCarriedSink, IBV_ACCESS_LOCAL_WRITE, wanted) != 0;
   const uintptr_t sink = find(sink_, Use::kSink, IBV_ACCESS_LOCAL_WRITE, wanted);
   if (sink != 0) copy_bytes(sink, bytes, length, true);
   return sink != 0;
@@ -53,22 +55,27 @@ Circuit::Outcome Circuit::carry_to_receive(const Envelope& envelope, const Opera
   if (!(operation.is_send() ? place_send(wqes_[slot_], length, bytes) : reach_target(operation, bytes)))
     return Outcome::kUntouched;
 
-  const uint32_t carried = operation.is_send() && length <= kMaxCarried ? length : 0;
+  const uint32_t carried = operation.is_send() && length <= max_carried_ ? length : 0;
   // Before the completion, whose poller may ask for it.
-  qp_.expected_psn = operation.psn_after(psn, envelope.mtu);
-  const bool is_added = ReceiveRing(host_, *receives_).complete(slot_, qp_, cq_, operation.solicited, [&](Cell cell) {
-    if (carried != 0) copy_few(cell.carried(carried), os::pointer_to(bytes), carried);
-    describe_arrival(envelope, operation, *cell.cqe);
-    cell.cqe->carried_offset = 0;
-    cell.cqe->carried_length = carried;
-  });
+  if (!qp_.expected_psn.set(generation_, operation.psn_after(psn, envelope.mtu))) return Outcome::kUntouched;
+  const FoundQp found{qp_, generation_};
+  const bool is_added =
+      ReceiveRing(host_, *receives_).complete({slot_, position_}, found, cq_, operation.solicited, [&](Cell cell) {
+        if (carried != 0) copy_few(cell.carried(carried), os::pointer_to(bytes), carried);
+        describe_arrival(envelope, operation, *cell.cqe);
+        cell.cqe->carried_offset = 0;
+        cell.cqe->carried_length = carried;
+      });
   ++position_;
   slot_ = wqes_.after(slot_);
   // It was last written by its owner, on another core.
   __builtin_prefetch(&wqes_[wqes_.after(slot_)]);
-  if (is_added) [[likely]]
+  if (is_added) [[likely]] {
+    if (carried != 0) note_carried(host_, found, cq_.record());
     return Outcome::kCarried;
-  fail_for_overrun(host_, qp_, cq_.record());
+  }
+  if (!found.is_current()) return Outcome::kUntouched;
+  fail_for_overrun(host_, qp_, generation_, cq_.record());
   return Outcome::kOverran;
 }
 

@@ -31,7 +31,7 @@ class Circuit {
     if (operation.opcode != IBV_WR_RDMA_WRITE && !operation.is_read())
       return carry_to_receive(envelope, operation, psn, bytes);
     if (!reach_target(operation, bytes)) return Outcome::kUntouched;
-    qp_.expected_psn = operation.psn_after(psn, envelope.mtu);
+    qp_.expected_psn.set(generation_, operation.psn_after(psn, envelope.mtu));
     return Outcome::kCarried;
   }
 
@@ -40,7 +40,8 @@ class Circuit {
     const bool reads = operation.is_read();
     const uint32_t rights = reads ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     const ibv_sge wanted{operation.remote_address, operation.length, operation.rkey};
-    const uintptr_t target = (rights_ & rights) != 0 ? find(target_, Use::kTarget, rights, wanted) : 0;
+    const uintptr_t target =
+        (rights_ & rights) != 0 && qp_.has_carried == 0 ? find(target_, Use::kTarget, rights, wanted) : 0;
     if (target == 0) return false;
     copy_bytes(reads ? bytes : target, reads ? target : bytes, operation.length, true);
     if (!reads) count_arrival(header_);
@@ -61,7 +62,9 @@ class Circuit {
   Header& header_;
   QpRecord& qp_;
   uint64_t epoch_;
+  Generation generation_;
   bool is_open_;
+  uint32_t max_carried_;
   uint32_t rights_;
   KeyMemo target_;
 

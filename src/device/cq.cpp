@@ -46,6 +46,7 @@ CompletionQueue::CompletionQueue(Context& owner, const CqRequest& request)
   record_->granted = grant.cqe;
   reader_.start(reader_.make_ring(grant.cqe));
 
+  owner.process().carried_bytes().add(handle, *this);
   owner.list_cq(*this);
   if (channel_) channel_->add(*this);
   task_.start(*this);
@@ -55,10 +56,12 @@ void CompletionQueue::shut() {
   task_.stop();
   show_overrun();
   owner().unlist_cq(*this);
+  owner().process().carried_bytes().remove(record_.index());
   if (channel_) channel_->remove(*this);
   retract_events(mutex, cond, async_events_completed);
   await_acknowledgements(mutex, cond, comp_events_completed, events_delivered_, EventKind::kCompletion);
   record_->ring = 0;
+  record_.release(reader_.stop());
 }
 
 [[gnu::noinline]] bool CompletionQueue::hides_entries() {
@@ -202,6 +205,7 @@ void CompletionQueue::replace_ring(uint32_t capacity, const std::function<void(u
   }
   // `ring` is now the old one, which a producer may still be following to its marker.
   owner().process().await_announcers(Subject::anything());
+  record_.release(std::move(ring));
 }
 
 void CompletionQueue::attach(uint32_t qp_index, const Attachment& queues, uint64_t depth) {
@@ -240,6 +244,17 @@ void CompletionQueue::purge(uint32_t qp_index) {
   show_overrun();
   const std::lock_guard lock(lock_);
   reader_.purge(qp_index);
+}
+
+void CompletionQueue::begin_generation(uint32_t qp_index) {
+  show_overrun();
+  const std::lock_guard lock(lock_);
+  reader_.begin_generation(qp_index);
+}
+
+void CompletionQueue::land(uint32_t qp_index) {
+  const std::lock_guard lock(lock_);
+  reader_.land(qp_index);
 }
 
 void CompletionQueue::attend() {

@@ -47,6 +47,9 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
   void retire(WorkQueue& queue, uint32_t wqe);
   // Discards a QP's unpolled completions, where the adapter does.
   void purge(uint32_t qp_index);
+  // See CqReader.
+  void begin_generation(uint32_t qp_index);
+  void land(uint32_t qp_index);
   // Returns once no other thread is in the middle of a poll.
   void await_pollers();
   // Under the work lock.

@@ -1,6 +1,7 @@
 #include "device/cq_reader.h"
 
 #include "device/context.h"
+#include "device/landing.h"
 #include "device/receive_queue.h"
 #include "device/rubbish.h"
 
@@ -51,6 +52,9 @@ void describe_in_place(const Cqe& cqe, uint32_t qp_num, ibv_wc& wc) {
 
 CqReader::CqReader(Context& context, CqRecord& record, bool overwrites)
     : host_(context.process().host()),
+      agent_(context.process().agent()),
+      carried_bytes_(context.process().carried_bytes()),
+      habit_(context.process().announce().habit()),
       record_(record),
       overwrites_(overwrites),
       frees_on_finish_(context.profile().post.slot_release == adapter::SlotRelease::kOnFinish),
@@ -82,19 +86,47 @@ void CqReader::switch_to(os::Block& ring, const std::function<void(uint32_t)>& c
   start(std::exchange(ring, std::move(block_)));
 }
 
-[[gnu::noinline]] const Attachment& CqReader::find_attachment(uint32_t qp_index) {
-  const auto found = attached_.find(qp_index);
-  os::require(found != attached_.end(), EIO);
-  latest_index_ = qp_index;
-  return latest_ = found->second;
+const Attachment* CqReader::find_attachment(const Cqe& cqe) {
+  if (cqe.qp_index != latest_index_) [[unlikely]] {
+    const auto found = attached_.find(cqe.qp_index);
+    if (found == attached_.end()) return nullptr;
+    latest_index_ = cqe.qp_index;
+    latest_ = found->second;
+  }
+  return !cqe.is_receive() || cqe.generation == latest_.generation ? &latest_ : nullptr;
 }
 
-bool CqReader::read(Completion& completion, ibv_wc& wc, When when) {
-  const std::optional<Cell> cell = ring_.read(position_);
+// False if their buffer is at fault.
+bool CqReader::take_carried(const Attachment& qp, Cell cell, Held* held) {
+  const ibv_sge sink = qp.receives->sink_of(*cell.cqe);
+  const std::byte* bytes = cell.carried(sink.length);
+  const CarriedClaim claim(host_.header(), *qp.record, position_, agent_);
+  if (claim.have_landed()) return true;
+  if (held != nullptr) {
+    *held = std::make_unique<CarriedBytes::Held>(carried_bytes_, qp.receives->record().pd, sink, bytes);
+    ++qp.record->carried_held;
+    return true;
+  }
+  // Keeps the buffer's pages in place.
+  if (const Announcement announced(habit_); announced && qp.receives->place_at_once(sink, bytes)) return true;
+  return carried_bytes_.place(qp.receives->record().pd, sink, bytes);
+}
+
+[[gnu::noinline]] void CqReader::fail_receive(uint32_t qp_index, ibv_wc& wc) {
+  wc.status = IBV_WC_LOC_PROT_ERR;
+  if (const auto found = attached_.find(qp_index); found != attached_.end()) host_.fail_qp(*found->second.record);
+}
+
+bool CqReader::read(Completion& completion, ibv_wc& wc, Held* held) {
+  std::optional<Cell> cell;
+  const Attachment* attachment = nullptr;
+  while ((cell = ring_.read(position_)) && (attachment = find_attachment(*cell->cqe)) == nullptr) [[unlikely]] {
+      ++position_;
+      consume({});
+    }
   if (!cell) return false;
-  ++position_;
   const Cqe& cqe = *cell->cqe;
-  const Attachment& qp = cqe.qp_index == latest_index_ ? latest_ : find_attachment(cqe.qp_index);
+  const Attachment& qp = *attachment;
   completion.timestamp = cqe.timestamp;
   completion.wqe = cqe.wqe;
   completion.qp_index = cqe.qp_index;
@@ -102,7 +134,10 @@ bool CqReader::read(Completion& completion, ibv_wc& wc, When when) {
   completion.queue = completion.is_receive ? qp.receives : qp.sends;
   os::require(completion.queue != nullptr, EIO);
   describe_in_place(cqe, qp.qp_num != 0 ? qp.qp_num : cqe.src_qp, wc);
-  wc.wr_id = completion.is_receive ? qp.receives->unload(*cell, when == When::kEarly) : cqe.wr_id;
+  if (completion.is_receive && cqe.carried_length != 0 && !take_carried(qp, *cell, held))
+    fail_receive(cqe.qp_index, wc);
+  ++position_;
+  wc.wr_id = completion.is_receive ? qp.receives->unload(cqe) : cqe.wr_id;
   if (rubbish_in_undefined_) [[unlikely]]
     wc = with_rubbish(wc, qp.datagrams);
   return true;
@@ -115,14 +150,28 @@ void CqReader::consume(const Completion& completion) {
   if (completion.queue != nullptr) completion.queue->retire(completion.wqe);
 }
 
+void CqReader::place_held(Collected& collected) {
+  if (const Held bytes = std::move(collected.bytes); !bytes->place())
+    fail_receive(collected.completion.qp_index, collected.completion.wc);
+}
+
+[[gnu::noinline]] Completion CqReader::take_collected(bool is_polled) {
+  auto oldest = backlog_.extract(backlog_.begin());
+  Collected& collected = oldest.mapped();
+  const uint32_t qp_index = collected.completion.qp_index;
+  const bool is_counted = backlog_by_qp_.erase({qp_index, oldest.key()}) != 0 && collected.bytes;
+  if (is_polled && collected.bytes) place_held(collected);
+  if (is_counted) --attached_.at(qp_index).record->carried_held;
+  return collected.completion;
+}
+
 bool CqReader::take(Completion& completion) {
   if (overwrites_) [[unlikely]] {
-    for (collect(); backlog_.size() > record_.granted; backlog_.pop_front()) consume(backlog_.front());
+    for (collect(); backlog_.size() > record_.granted;) consume(take_collected(false));
   }
   if (!backlog_.empty()) [[unlikely]] {
-    completion = backlog_.front();
-    backlog_.pop_front();
-  } else if (!read(completion, completion.wc, When::kPolled)) {
+    completion = take_collected(true);
+  } else if (!read(completion, completion.wc)) {
     return false;
   }
   if (observed()) {
@@ -138,8 +187,7 @@ int CqReader::take(int count, ibv_wc* completions) {
   if (overwrites_ || !backlog_.empty() || observed()) [[unlikely]]
     return take_with_care(count, completions);
   int found = 0;
-  for (Completion completion; found < count && read(completion, completions[found], When::kPolled); ++found)
-    consume(completion);
+  for (Completion completion; found < count && read(completion, completions[found]); ++found) consume(completion);
   return found;
 }
 
@@ -150,7 +198,8 @@ int CqReader::take(int count, ibv_wc* completions) {
 }
 
 void CqReader::for_each_unpolled(const std::function<void(uint32_t, bool)>& visit) const {
-  for (const Completion& completion : backlog_) visit(completion.wc.qp_num, completion.is_receive);
+  for (const auto& [position, collected] : backlog_)
+    visit(collected.completion.wc.qp_num, collected.completion.is_receive);
   for (uint64_t position = position_; const std::optional<Cell> cell = ring_.read(position); ++position) {
     const Cqe& cqe = *cell->cqe;
     const auto found = attached_.find(cqe.qp_index);
@@ -167,20 +216,46 @@ void CqReader::note_peak(uint32_t taken) {
 }
 
 [[gnu::noinline]] uint32_t CqReader::collect() {
-  for (Completion completion; read(completion, completion.wc, When::kEarly);) {
+  for (Collected next{}; read(next.completion, next.completion.wc, &next.bytes); next = {}) {
+    Completion& completion = next.completion;
     if (frees_on_finish_) std::exchange(completion.queue, nullptr)->retire(completion.wqe);
-    backlog_.push_back(completion);
+    backlog_by_qp_.emplace(completion.qp_index, position_);
+    backlog_.emplace_hint(backlog_.end(), position_, std::move(next));
   }
   return backlog_.size();
 }
 
 void CqReader::purge(uint32_t qp_index) {
   collect();
-  std::erase_if(backlog_, [&](const Completion& completion) {
-    const bool discard = completion.qp_index == qp_index && completion.queue != nullptr;
-    if (discard) consume(completion);
-    return discard;
-  });
+  for (auto own = backlog_by_qp_.lower_bound({qp_index, 0}); own != backlog_by_qp_.end() && own->first == qp_index;
+       own = backlog_by_qp_.erase(own)) {
+    const auto collected = backlog_.find(own->second);
+    if (collected->second.bytes) --attached_.at(qp_index).record->carried_held;
+    if (collected->second.completion.queue == nullptr) continue;
+    consume(collected->second.completion);
+    backlog_.erase(collected);
+  }
+}
+
+void CqReader::begin_generation(uint32_t qp_index) {
+  collect();
+  Attachment& qp = attached_.at(qp_index);
+  qp.generation = qp.record->state.generation();
+  latest_index_ = kNoQp;
+}
+
+void CqReader::land(uint32_t qp_index) {
+  collect();
+  QpRecord& qp = *attached_.at(qp_index).record;
+  // Newest first to find them, since the older ones may have landed long ago.
+  auto own = backlog_by_qp_.lower_bound({qp_index + 1, 0});
+  for (uint32_t left = qp.carried_held; left != 0;) left -= backlog_.at((--own)->second).bytes ? 1 : 0;
+  for (; qp.carried_held != 0; ++own) {
+    if (Collected& collected = backlog_.at(own->second); collected.bytes) {
+      place_held(collected);
+      --qp.carried_held;
+    }
+  }
 }
 
 }  // namespace softhca::device

@@ -1,9 +1,12 @@
 #pragma once
 
-#include <deque>
 #include <functional>
+#include <map>
+#include <set>
 #include <unordered_map>
 
+#include "device/announcement.h"
+#include "device/carried_bytes.h"
 #include "device/cq_ring.h"
 #include "device/work_queue.h"
 #include "os/arena.h"
@@ -21,6 +24,8 @@ struct Attachment {
   WorkQueue* sends;
   ReceiveQueue* receives;
   QueuePair* pair;
+  QpRecord* record;
+  Generation generation = record == nullptr ? 0 : record->state.generation();  // of the receives that are accepted
 };
 
 struct Completion {
@@ -42,6 +47,7 @@ class CqReader {
   // Needs no lock.
   [[nodiscard]] os::Block make_ring(uint32_t capacity) const;
   void start(os::Block ring);
+  os::Block stop() { return std::move(block_); }
   // Ends the ring with a marker, and exchanges it for `ring`. If `check_unpolled` throws, nothing has changed.
   void switch_to(os::Block& ring, const std::function<void(uint32_t)>& check_unpolled);
   [[nodiscard]] uint32_t capacity() const { return capacity_; }
@@ -59,19 +65,36 @@ class CqReader {
   // Empties the ring into the backlog. Returns the number of unpolled completions.
   uint32_t collect();
   void purge(uint32_t qp_index);
+  // From now on a receive's completion is dropped unless it is of the QP's present generation.
+  void begin_generation(uint32_t qp_index);
+  // Stores the bytes that the QP's unpolled completions carry.
+  void land(uint32_t qp_index);
   void for_each_unpolled(const std::function<void(uint32_t qp_num, bool is_receive)>& visit) const;
 
  private:
   static constexpr uint32_t kNoQp = ~0U;
-  enum class When : uint8_t { kPolled, kEarly };
+  using Held = std::unique_ptr<CarriedBytes::Held>;
 
-  // `wc` is the completion's own, or the program's.
-  bool read(Completion& completion, ibv_wc& wc, When when);
-  const Attachment& find_attachment(uint32_t qp_index);
+  struct Collected {
+    Completion completion;
+    Held bytes;
+  };
+
+  // `wc` is the completion's own, or the program's. Carried bytes go to `held`, or without it to their buffer.
+  bool read(Completion& completion, ibv_wc& wc, Held* held = nullptr);
+  // Null for a completion that a stopped responder has added too late.
+  const Attachment* find_attachment(const Cqe& cqe);
+  bool take_carried(const Attachment& qp, Cell cell, Held* held);
+  void place_held(Collected& collected);
+  void fail_receive(uint32_t qp_index, ibv_wc& wc);
+  Completion take_collected(bool is_polled);
   int take_with_care(int count, ibv_wc* completions);
   void consume(const Completion& completion);
 
   Host& host_;
+  Agent agent_;
+  CarriedBytes& carried_bytes_;
+  Announcement::Habit habit_;
   CqRecord& record_;
   bool overwrites_;
   bool frees_on_finish_;
@@ -80,7 +103,8 @@ class CqReader {
   RingView ring_;
   Relaxed<uint32_t> capacity_;
   uint64_t position_ = 0;
-  std::deque<Completion> backlog_;
+  std::map<uint64_t, Collected> backlog_;  // by position
+  std::set<std::pair<uint32_t, uint64_t>> backlog_by_qp_;
   std::unordered_map<uint32_t, Attachment> attached_;
   uint32_t latest_index_ = kNoQp;
   Attachment latest_{};

@@ -19,7 +19,7 @@ size_t RingView::bytes_with(uint32_t slot_bits) {
 
 RingView::RingView(os::Segment& segment, Offset offset)
     : offset_(offset), slot_bits_(segment.at<CqRing>(offset).slot_bits) {
-  os::require(slot_bits_ < 32, EIO);
+  os::require(offset != 0 && slot_bits_ < 32, EIO);
   mask_ = (1U << slot_bits_) - 1;
   ring_ = &segment.at<CqRing>(offset, bytes_with(slot_bits_));
   entries_ = reinterpret_cast<CqEntry*>(trailer<std::byte>(*ring_) + claims_bytes(slot_bits_));
@@ -55,10 +55,11 @@ uint64_t CqWriter::look_up_polled() {
   return polled;
 }
 
-[[gnu::noinline]] bool CqWriter::add_among_others(Cell completion, bool urgent) {
+[[gnu::noinline]] bool CqWriter::add_among_others(FoundQp qp, Cell completion, bool urgent) {
   if (cq_.failed || (cq_.overruns != 0 && !cq_.survives_overrun())) return false;
   completion.cqe->timestamp = timestamp();
-  if (!append(completion)) {
+  if (!append(qp, completion)) {
+    if (!qp.is_current()) return false;
     ++cq_.overruns;
     host_.call_attention(cq_.task);
     return false;
@@ -67,12 +68,12 @@ uint64_t CqWriter::look_up_polled() {
   return true;
 }
 
-bool CqWriter::append(Cell completion) {
+bool CqWriter::append(FoundQp qp, Cell completion) {
   for (uint64_t position = ring_.header().tail;;) {
     uint64_t word = 0;
     switch (ring_.inspect(position, word)) {
       case RingView::Slot::kVacant: {
-        if (is_full(position)) return false;
+        if (is_full(position) || !qp.is_current()) return false;
         const std::optional<uint32_t> taken = take_any(position, word);
         if (!taken) break;
         const Cell cell = ring_.cell(*taken);

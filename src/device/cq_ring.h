@@ -96,15 +96,16 @@ class CqWriter {
   // The entry after the one that this writer filled last. The ring may be gone.
   void prefetch() const { os::prefetch_for_write(likely_entry_); }
 
-  // Adds the completion and raises the event, if it is asked for. False if the CQ overran instead.
+  // Adds the completion and raises the event, if it is asked for. False if the CQ overran instead, or if the QP has
+  // left the generation that the caller found it in.
   template <class Describe>
-  bool add(bool urgent, Describe describe) {
-    if (try_add(urgent, describe)) [[likely]]
+  bool add(FoundQp qp, bool urgent, Describe describe) {
+    if (try_add(qp, urgent, describe)) [[likely]]
       return true;
     Cqe cqe{};
     std::array<std::byte, kMaxCarried> annex{};
     describe(Cell{&cqe, annex.data()});
-    return add_among_others({&cqe, annex.data()}, urgent);
+    return add_among_others(qp, {&cqe, annex.data()}, urgent);
   }
 
  private:
@@ -113,13 +114,14 @@ class CqWriter {
 
   // Adds it where nothing is in the way. If something is, it returns false and has had no effect.
   template <class Describe>
-  bool try_add(bool urgent, Describe describe) {
+  bool try_add(FoundQp qp, bool urgent, Describe describe) {
     if (!ring_.is_of(cq_)) [[unlikely]]
       look_up_ring();
     const uint64_t position = ring_.header().tail;
     const uint32_t home = ring_.index(position);
     const uint64_t filled = ring_.filled(position);
-    if (cq_.failed || cq_.overruns.load(std::memory_order_relaxed) != 0 || is_full(position) || !take(home))
+    if (cq_.failed || cq_.overruns.load(std::memory_order_relaxed) != 0 || is_full(position) || !qp.is_current() ||
+        !take(home))
       return false;
     // Nothing is loaded from the entry, which would fetch it from a spinning poller twice: to read, and then to write.
     const uint64_t now = timestamp();
@@ -159,8 +161,8 @@ class CqWriter {
   }
 
   void look_up_ring();
-  bool add_among_others(Cell completion, bool urgent);
-  bool append(Cell completion);
+  bool add_among_others(FoundQp qp, Cell completion, bool urgent);
+  bool append(FoundQp qp, Cell completion);
   std::optional<uint32_t> take_any(uint64_t position, uint64_t vacant);
 
   Host& host_;

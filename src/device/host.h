@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "device/records.h"
+#include "device/membership.h"
 
 namespace softhca::device {
 
@@ -31,12 +31,15 @@ class Records {
 };
 
 enum class Direction : uint8_t { kIntoHost, kOutOfHost };
-enum class Moved : uint8_t { kDone, kFault, kFaultInSpans, kUnreachable };
+enum class Moved : uint8_t { kDone, kFault, kFaultInSpans, kUnreachable, kCancelled };
 
-// Bytes of a region, at the address that they have in the host.
+// Bytes of a region or a window, at the address that they were registered at in the host.
 struct Place {
   RegionRecord* region;
+  const RegionRecord* pinned;  // the same, or a window's region
   uintptr_t address;
+
+  [[nodiscard]] bool is_direct() const { return pinned->reach == Reach::kDirect; }
 };
 
 // Memory of a host that this process can load from and store to, from `address` on.
@@ -58,7 +61,7 @@ class Host : public Records {
   [[nodiscard]] virtual ProcessId id() const = 0;
 
   // With `ends_message`, the final byte lands after all the others.
-  virtual Moved move(Direction direction, Place place, Spans spans, bool ends_message) = 0;
+  virtual Moved move(Direction direction, Place place, Spans spans, bool ends_message, const Agent& agent) = 0;
 
   // The memory around `place` that needs no more than that. Empty if there is none. It lasts for the host's epoch.
   virtual Mapping map(Place /*place*/) { return {}; }
@@ -76,8 +79,11 @@ class Host : public Records {
   void wake();
 
   // Moves a QP that is receiving to ERR. False if it was in no such state, or had failed already.
-  bool fail_qp(QpRecord& qp);
-  void raise(QpRecord& qp, ibv_event_type event);
+  bool fail_qp(QpRecord& qp, Generation found);
+  void raise(QpRecord& qp, Generation found, ibv_event_type event);
+  // The same for the owner.
+  bool fail_qp(QpRecord& qp) { return fail_qp(qp, qp.state.generation()); }
+  void raise(QpRecord& qp, ibv_event_type event) { raise(qp, qp.state.generation(), event); }
 
  private:
   virtual bool send_wakeup() = 0;
@@ -86,8 +92,6 @@ class Host : public Records {
 void enter_error_state(QpRecord& qp);
 
 // What becomes of a QP whose completion was lost to an overrun.
-void fail_for_overrun(Host& host, QpRecord& qp, const CqRecord& cq);
-
-constexpr bool can_receive(ibv_qp_state state) { return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE; }
+void fail_for_overrun(Host& host, QpRecord& qp, Generation found, const CqRecord& cq);
 
 }  // namespace softhca::device

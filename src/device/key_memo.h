@@ -8,8 +8,7 @@ namespace softhca::device {
 // Part of a region, and where it lies in this process. It holds for one epoch of the region's host.
 class KeyMemo {
  public:
-  // Where `bytes` are; 0 if it takes check_access to tell. The caller has read the epoch since it announced itself,
-  // or, as a poller that places carried bytes, since it took the CQ's lock, which their region's deregistration needs.
+  // Where `bytes` are; 0 if it takes check_access to tell. The caller has read the epoch since it announced itself.
   [[nodiscard]] uintptr_t recall(uint64_t epoch, uint32_t rights, const ibv_sge& bytes) const {
     const uint64_t offset = bytes.addr - iova_;
     const bool is_known = epoch == epoch_ && bytes.lkey == key_ && (rights_ & rights) == rights && offset < length_ &&
@@ -21,12 +20,10 @@ class KeyMemo {
     if (iova - iova_ < length_) os::prefetch_for_write(os::pointer_to(address_ + (iova - iova_)));
   }
 
-  // The region behind `bytes`, if they pass and may be remembered. A window is revoked within an epoch, and memory that
-  // is paged on demand must be looked at each time.
+  // The region behind `bytes`, if they pass and may be remembered. A window is revoked within an epoch.
   static std::optional<Place> check(Records& host, KeyUse use, uint32_t pd, uint32_t rights, const ibv_sge& bytes) {
     const Access access = check_access(host, use, pd, rights, bytes);
-    const bool lasts =
-        access.cause == Cause::kNone && !access.place.region->is_window && !access.place.region->is_on_demand();
+    const bool lasts = access.cause == Cause::kNone && !access.place.region->is_window && access.place.is_direct();
     return lasts ? std::optional(access.place) : std::nullopt;
   }
 

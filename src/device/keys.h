@@ -1,6 +1,8 @@
 // Keys, and the one check that every access to a region passes.
 #pragma once
 
+#include <span>
+
 #include "device/cause.h"
 #include "device/host.h"
 #include "os/error.h"
@@ -55,7 +57,7 @@ inline RegionRecord* find_key(Records& host, uint32_t key) {
   return host.find(host.header().regions, key_index(host.header(), key));
 }
 
-// The caller is announced in `host`, or for carried bytes holds the CQ's lock: either keeps the region from going away.
+// The caller is announced in `host`, which keeps the region from going away.
 inline Access check_access(Records& host, KeyUse use, uint32_t pd, uint32_t rights, const ibv_sge& bytes) {
   RegionRecord* region = find_key(host, bytes.lkey);
   if (region == nullptr) return {Cause::kUnknownKey};
@@ -69,7 +71,30 @@ inline Access check_access(Records& host, KeyUse use, uint32_t pd, uint32_t righ
   if ((region->access & rights) != rights) return {Cause::kNoRights};
   const uint64_t offset = bytes.addr - region->iova;
   if (offset > region->length || bytes.length > region->length - offset) return {Cause::kOutOfBounds};
-  return {Cause::kNone, {region, region->address + offset}};
+  const RegionRecord* pinned = region->is_window ? host.find(host.header().regions, region->region) : region;
+  if (pinned == nullptr) return {Cause::kUnknownKey};
+  return {Cause::kNone, {region, pinned, region->address + offset}};
+}
+
+// Calls visit(place, length) for each part of `sges` that `length` bytes from `offset` on lie in, until a check or a
+// visit fails.
+template <class Visit>
+Cause for_each_place(Records& host, KeyUse use, uint32_t pd, uint32_t rights, std::span<const ibv_sge> sges,
+                     uint64_t offset, uint64_t length, Visit visit) {
+  for (const ibv_sge sge : sges) {
+    if (length == 0) break;
+    if (offset >= sge.length) {
+      offset -= sge.length;
+      continue;
+    }
+    const auto bytes = static_cast<uint32_t>(std::min(sge.length - offset, length));
+    const Access access = check_access(host, use, pd, rights, {sge.addr + offset, bytes, sge.lkey});
+    const Cause cause = access.cause == Cause::kNone ? visit(access.place, bytes) : access.cause;
+    if (cause != Cause::kNone) return cause;
+    length -= bytes;
+    offset = 0;
+  }
+  return length == 0 ? Cause::kNone : Cause::kReceiveTooSmall;
 }
 
 inline KeyFacts examine_key(Records& host, KeyUse use, uint32_t pd, uint32_t rights, const ibv_sge& bytes) {

@@ -52,6 +52,10 @@ class Link {
   virtual void anticipate_send() const = 0;
   // The envelope may have changed.
   virtual void close_circuit() = 0;
+  // Attention is called to that task when the process at the other end has died, and the link should let go of its
+  // memory.
+  virtual void set_task(TaskId task) = 0;
+  virtual void forget_dead_peer() = 0;
   // The process that the last request went to; 0 if it is not in sight.
   [[nodiscard]] virtual pid_t last_pid() const = 0;
 

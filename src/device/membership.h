@@ -6,6 +6,8 @@
 
 namespace softhca::device {
 
+class Announcement;
+
 // Who is still there.
 class Membership {
  public:
@@ -25,6 +27,7 @@ class Membership {
 struct Agent {
   ProcessId id;
   const Membership& members;
+  const Announcement* announcement = nullptr;  // for a responder in another process than the QP's
 };
 
 }  // namespace softhca::device

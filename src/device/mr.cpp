@@ -34,37 +34,46 @@ void check(const adapter::Profile& profile, const Registration& wanted) {
 
 }  // namespace
 
-MemoryRegion::Pinned::Pinned(Context& context, const Registration& registration, Pinned* previous)
+MemoryRegion::Pinned::Pinned(Context& context, const Registration& registration, const Pinned* previous)
     : context_(context),
       registration_(registration),
       domain_(context, registration.domain),
       device_memory_(context, registration.device_memory),
+      is_paid_for_(previous != nullptr && previous->range() == range() &&
+                   ((previous->registration_.access ^ registration.access) & IBV_ACCESS_ON_DEMAND) == 0),
       charge_(context) {
   check(context.profile(), registration);
   const uint32_t access = registration.access;
   const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
-  const bool paid_for = previous != nullptr && previous->range() == range() &&
-                        ((previous->registration_.access ^ access) & IBV_ACCESS_ON_DEMAND) == 0;
-  if (!on_demand && !device_memory_) pin(paid_for);
+  if (!on_demand && !device_memory_) charge();
   if ((access & IBV_ACCESS_LOCAL_WRITE) != 0)
     os::mark_defined(os::pointer_to(registration.address), registration.length);
 
+  pin_.emplace(range(), on_demand);
   const auto paused = context.process().progress().pause();
   // A peer's window onto adopted pages would not follow them when the program maps others there.
   keep_extents(context.process().fabric().expose(range(), (access & kPeerAccess) != 0 && !on_demand));
-  if (paid_for) charge_ = std::move(previous->charge_);
 }
 
-void MemoryRegion::Pinned::pin(bool paid_for) {
+void MemoryRegion::Pinned::take_charge_from(Pinned& previous) {
+  if (is_paid_for_) charge_ = std::move(previous.charge_);
+}
+
+void MemoryRegion::Pinned::attach(RegionRecord& record, uint32_t lkey) {
+  pin_->attach(record, lkey, context_.process().host().header(), context_.process().agent());
+}
+
+void MemoryRegion::Pinned::charge() {
   const Registration& wanted = registration_;
-  if (!paid_for) charge_.lock_pages(adapter::pages_spanned(wanted.address, wanted.length));
+  if (!is_paid_for_) charge_.lock_pages(adapter::pages_spanned(wanted.address, wanted.length));
   const size_t page_bytes =
       context_.process().fabric().check_memory(range(), (wanted.access & IBV_ACCESS_LOCAL_WRITE) != 0);
   const uint64_t entries = adapter::region_cost(context_.profile(), wanted.address, wanted.length, page_bytes);
-  if (!paid_for) charge_.allocate(Pool::kTranslation, entries);
+  if (!is_paid_for_) charge_.allocate(Pool::kTranslation, entries);
 }
 
 MemoryRegion::Pinned::~Pinned() {
+  pin_.reset();
   const auto paused = context_.process().progress().pause();
   context_.process().fabric().withdraw(range());
 }
@@ -109,6 +118,7 @@ void MemoryRegion::reregister(const Registration& registration) {
   os::require(registration.device_memory == nullptr, EOPNOTSUPP);
   auto pinned = std::make_unique<Pinned>(owner(), registration, pinned_.get());
   revoke();
+  pinned->take_charge_from(*pinned_);
   pinned_.swap(pinned);
   publish();
   notify(&Observer::on_changed, *this);
@@ -118,6 +128,7 @@ void MemoryRegion::publish() {
   pd = registration().domain;
   addr = registration().device_memory == nullptr ? os::pointer_to(registration().address) : nullptr;
   length = registration().length;
+  pinned_->attach(*record_, lkey);
   pinned_->describe(*record_);
   record_->key = lkey;
 }
@@ -127,10 +138,12 @@ void MemoryRegion::revoke() {
     owner().process().windows().revoke_region(record_.index(), owner().is_closing());
   record_->key |= RegionRecord::kRevoked;
   owner().process().await_announcers(Subject::anything());
-  // Those bytes have arrived, as far as their sender knows, and cannot be placed once the key is gone.
-  if (record_->has_carried_bytes) owner().collect_completions();
+  const bool has_carried_bytes = record_->has_carried_bytes;
+  if (has_carried_bytes) owner().process().carried_bytes().outlast(lkey);
   record_->has_carried_bytes = false;
   record_->key = 0;
+  // A poll stores carried bytes under a key that is only revoked.
+  if (has_carried_bytes) owner().process().await_announcers(Subject::anything());
 }
 
 }  // namespace softhca::device

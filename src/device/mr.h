@@ -2,6 +2,7 @@
 
 #include "device/dm.h"
 #include "device/pd.h"
+#include "device/pins.h"
 
 namespace softhca::device {
 
@@ -29,27 +30,32 @@ class MemoryRegion : public ibv_mr, public Object {
   // A checked registration, what it is charged, and its pages' exposure to peers.
   class Pinned {
    public:
-    // Takes over the charge of `previous`, if that is for the same bytes.
-    Pinned(Context& context, const Registration& registration, Pinned* previous = nullptr);
+    // It is charged nothing if `previous` is for the same bytes.
+    Pinned(Context& context, const Registration& registration, const Pinned* previous = nullptr);
     Pinned(const Pinned&) = delete;
     Pinned& operator=(const Pinned&) = delete;
     ~Pinned();
 
     [[nodiscard]] const Registration& registration() const { return registration_; }
+    // The charge stays with `previous` until nothing can fail any more.
+    void take_charge_from(Pinned& previous);
+    void attach(RegionRecord& record, uint32_t lkey);
     void describe(RegionRecord& record) const;
 
    private:
     [[nodiscard]] os::Range range() const {
       return {registration_.address, registration_.address + registration_.length};
     }
-    void pin(bool paid_for);
+    void charge();
     void keep_extents(const std::vector<Extent>& extents);
 
     Context& context_;
     Registration registration_;
     Use<ProtectionDomain> domain_;
     Use<DeviceMemory> device_memory_;
+    bool is_paid_for_;
     Charge charge_;
+    std::optional<Pin> pin_;
     os::Block extents_;
     uint32_t extent_count_ = 0;
   };

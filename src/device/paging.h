@@ -1,5 +1,4 @@
-// On-demand paging. Such a region is only a range of addresses, whose pages may come and go, so this process must ask
-// before it touches them. Peers go through the kernel, which reports a fault by itself.
+// On-demand paging. Such a region is only a range of addresses, whose pages may come and go.
 #pragma once
 
 #include <span>

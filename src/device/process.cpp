@@ -16,10 +16,10 @@ std::optional<uint64_t> memlock_limit(const adapter::MemlockSetting& setting) {
 Process::Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock)
     : fabric_(std::move(fabric)),
       host_(fabric_->self()),
-      regions_(host_, arena(), host_.header().regions),
-      qps_(host_, arena(), host_.header().qps),
-      cqs_(host_, arena(), host_.header().cqs),
-      receive_queues_(host_, arena(), host_.header().receive_queues),
+      regions_(host_, arena(), host_.header().regions, quarantine_),
+      qps_(host_, arena(), host_.header().qps, quarantine_),
+      cqs_(host_, arena(), host_.header().cqs, quarantine_),
+      receive_queues_(host_, arena(), host_.header().receive_queues, quarantine_),
       memlock_(memlock),
       progress_(*fabric_,
                 [this] {
@@ -99,7 +99,7 @@ void Process::close(Context& context) {
 
 void Process::await_announcers(Subject subject) const {
   begin_epoch();
-  device::await_announcers(host_.header(), subject, fabric_->members());
+  device::await_announcers(host_.header(), subject, agent());
 }
 
 void Process::lock_pages(uint64_t pages) {

@@ -4,6 +4,7 @@
 
 #include "adapter/registration.h"
 #include "device/announcement.h"
+#include "device/carried_bytes.h"
 #include "device/device.h"
 #include "device/managed.h"
 #include "device/progress.h"
@@ -34,6 +35,7 @@ class Process final : private Task {
   ManagedQps& managed_qps() { return managed_qps_; }
 
   Windows& windows() { return windows_; }
+  CarriedBytes& carried_bytes() { return carried_bytes_; }
 
   RecordTable<RegionDirectory>& regions() { return regions_; }
   RecordTable<QpDirectory>& qps() { return qps_; }
@@ -89,6 +91,8 @@ class Process final : private Task {
   RecordTable<QpDirectory> qps_;
   RecordTable<CqDirectory> cqs_;
   RecordTable<ReceiveQueueDirectory> receive_queues_;
+  Quarantine quarantine_{host_.header(), fabric_->members()};  // it gives records back, so it goes before their tables
+  CarriedBytes carried_bytes_{host_, fabric_->members()};
   Windows windows_{host_};
   ManagedQps managed_qps_;
   std::map<uint32_t, std::weak_ptr<Adapter>> adapters_;

@@ -1,7 +1,6 @@
 #include "device/progress.h"
 
 #include <array>
-#include <bit>
 #include <cstdio>
 
 #include "os/thread.h"
@@ -9,12 +8,6 @@
 
 namespace softhca::device {
 namespace {
-
-template <class Visit>
-void take_bits(std::atomic<uint64_t>& word, uint32_t first, Visit visit) {
-  if (word == 0) return;
-  for (uint64_t bits = word.exchange(0); bits != 0; bits &= bits - 1) visit(first + std::countr_zero(bits));
-}
 
 // Deferred work has no caller to return an error to.
 template <class Work>
@@ -124,12 +117,7 @@ void Progress::attend(TaskId id) {
 }
 
 void Progress::attend_called() {
-  constexpr uint32_t kBits = Attention::kBits;
-  for (uint32_t top = 0; size_t{top} * kBits * kBits < tasks_.size(); ++top) {
-    take_bits(attention_.groups[top], top * kBits, [&](uint32_t group) {
-      take_bits(attention_.tasks[group], group * kBits, [&](TaskId id) { attend(id); });
-    });
-  }
+  attention_.tasks.take_all(tasks_.size(), [&](TaskId id) { attend(id); });
 }
 
 void Progress::attend_due() {

@@ -74,6 +74,7 @@ QueuePair::QueuePair(Context& owner, const QpRequest& request)
 
 QpRecord& QueuePair::describe(const QpRequest& request) {
   const adapter::Profile& profile = owner().profile();
+  record_->begin_generation(first_generation(record_.generation()));
   record_->index = record_.index();
   record_->task = task_.id();
   record_->pd = domain_->handle;
@@ -82,6 +83,9 @@ QpRecord& QueuePair::describe(const QpRequest& request) {
   record_->bad_rkey_terminates = profile.protocol.bad_rkey_terminates;
   record_->rubbish_in_undefined = profile.strict.rubbish_in_undefined;
   record_->sl_is_packet_type = profile.features.sl_is_packet_type && request.size.type == IBV_QPT_UD;
+  if (request.size.type != IBV_QPT_XRC_SEND && profile.cq.inline_scatter_qp_types.has(request.size.type))
+    record_->max_carried = profile.cq.inline_scatter_bytes;
+  record_->lands_before_rdma = profile.cq.inline_scatter_ordered && has_one_peer(request.size.type);
   record_->recv_cq = recv_cq_->record_offset();
   record_->send_cq = send_cq_->record_offset();
   record_->adapter = owner().device().position();
@@ -98,7 +102,7 @@ void QueuePair::Binding::bind() {
         uint64_t{sends ? qp_.sends_.cap().max_send_wr : 0} + (receives ? qp_.receives().record().depth : 0);
     cq->attach(qp_.record_.index(),
                {qp_.qp_base.qp_num, qp_.qp_base.qp_type == IBV_QPT_UD, sends ? &qp_.sends_ : nullptr,
-                receives ? &qp_.receives() : nullptr, &qp_},
+                receives ? &qp_.receives() : nullptr, &qp_, &*qp_.record_},
                depth);
     depths_.emplace_back(cq, depth);
   };
@@ -187,7 +191,7 @@ void QueuePair::run_requester() {
     return error;
   }
   const Posting posting(own_receives_->thread_check(), *own_receives_);
-  const bool in_reset = record_->state.load(std::memory_order_relaxed) == IBV_QPS_RESET;
+  const bool in_reset = record_->state == IBV_QPS_RESET;
   const int error = own_receives_->post(request, bad, in_reset ? adapter::fault_bit(adapter::PostFault::kState) : 0);
   // If the first flush is still to come, it takes these with it.
   if (receives_flushed_) [[unlikely]]

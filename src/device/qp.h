@@ -93,6 +93,7 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   void transition(const ibv_qp_attr& wanted, int mask);
   void tell_manager();
   bool change_state(ibv_qp_state from, const ibv_qp_attr& next, int mask);
+  void begin_generation();
   void clear();
   void attend() override;
   void flush_receives();
@@ -121,6 +122,7 @@ class QueuePair : public ibv_qp_ex, public Object, private Task {
   std::optional<WrBuilder> builder_;
   ibv_qp_attr attributes_{};
   bool draining_ = false;
+  std::optional<Announcers> last_responders_;  // that were at work when it was found in ERR
   std::optional<TaskId> manager_;
 
   std::optional<ReceiveQueue> own_receives_;

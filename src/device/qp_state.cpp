@@ -82,11 +82,19 @@ bool QueuePair::change_state(ibv_qp_state from, const ibv_qp_attr& next, int mas
   requester.rnr_retry = next.rnr_retry;
   requester.read_depth = next.max_rd_atomic;
   tell_responder(owner(), *record_, requester.envelope, next, mask);
-  return record_->state.compare_exchange_strong(from, next.qp_state);
+  return record_->state.move(from, next.qp_state);
 }
 
-// Empties a QP that no responder is at work on.
+// Whatever a responder that was abandoned still does then has no effect.
+void QueuePair::begin_generation() {
+  record_->begin_generation();
+  recv_cq_->begin_generation(record_.index());
+  last_responders_.reset();
+}
+
+// Empties a QP whose responders have left, or been abandoned.
 void QueuePair::clear() {
+  begin_generation();
   requester_.reset();
   send_cq_->purge(record_.index());
   recv_cq_->purge(record_.index());
@@ -132,7 +140,7 @@ void QueuePair::shut() {
     std::unique_lock receiving = receive_lock();
     if (own_receives_) receiving.lock();
     record_->qp_num = 0;
-    record_->state = IBV_QPS_RESET;
+    record_->state.reset();
     tell_manager();
     owner().process().await_announcers(Subject::qp(record_.index()));
     clear();
@@ -150,11 +158,13 @@ void QueuePair::attend() {
   for (const ibv_event_type event : kQpEventOrder) {
     if ((events >> event & 1) != 0) raise(event);
   }
+  if (record_->landing_is_wanted.exchange(false)) recv_cq_->land(record_.index());
   // The program may hold either lock for long, between ibv_wr_start and ibv_wr_complete or while it awaits a poller.
   const std::unique_lock lock(send_lock_, std::try_to_lock);
   if (!lock) return task_.attend_soon();
-  if (record_->failing) enter_error_state(*record_);
+  record_->state.finish_failing();
   run_requester();
+  requester_.link().forget_dead_peer();
 
   Process& process = owner().process();
   if (record_->state != IBV_QPS_ERR) {
@@ -162,15 +172,18 @@ void QueuePair::attend() {
     return;
   }
   tell_manager();
+  if (receives_flushed_) return;
   std::unique_lock receiving = receive_lock();
   // A responder that is still at work has a receive that must complete before the rest are flushed.
-  const bool busy = has_announcers(process.host().header(), Subject::qp(record_.index()), process.fabric().members());
-  if (busy || (own_receives_ && !receiving.try_lock())) return task_.attend_soon();
+  if (!last_responders_) last_responders_.emplace(process.host().header(), Subject::qp(record_.index()));
+  if (!last_responders_->have_left(process.agent()) || (own_receives_ && !receiving.try_lock()))
+    return task_.attend_soon();
   flush_receives();
 }
 
 void QueuePair::flush_receives() {
   if (std::exchange(receives_flushed_, true)) return;
+  begin_generation();
   receives().drain(*record_, *recv_cq_, ReceiveQueue::Ending::kFlush);
   if (srq_) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }

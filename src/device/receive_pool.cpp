@@ -21,31 +21,43 @@ void ReceivePool::publish(uint32_t slot) {
 
 bool ReceivePool::is_untouched(uint32_t slot) const {
   const uint64_t word = state(slot);
-  return word != ReceiveState::kIdle && word < ReceiveState::kClaimed;
+  return word != ReceiveState::kIdle && word < ReceiveState::kReturned;
 }
 
-std::optional<uint32_t> ReceivePool::take(QpRecord& qp, QpRecord& queues, ProcessId by) {
-  const uint64_t claimed = ReceiveState::claimed(queues.index, by);
-  if (qp.parked_receive.load(std::memory_order_relaxed) != 0) {
-    if (const uint32_t parked = qp.parked_receive.exchange(0); parked != 0) {
-      os::require(parked <= record_.slots, EIO);
-      // An exchange, to acquire what the owner posted: another process made the claim that did so before.
-      state(parked - 1).exchange(claimed);
+// Each change of a claim is a compare-and-swap, since the owner takes the claims of an ended generation away.
+std::optional<uint32_t> ReceivePool::take(FoundQp qp, FoundQp queues, ProcessId by) {
+  const uint64_t claimed = ReceiveState::claimed(queues, by);
+  if (qp.record.parked_receive != 0) {
+    const uint32_t parked =
+        qp.record.parked_receive.update(qp.generation, [](uint32_t /*slot*/) { return 0; }).value_or(0);
+    os::require(parked <= record_.slots, EIO);
+    if (uint64_t left = ReceiveState::claimed(queues, host_.id());
+        parked != 0 && state(parked - 1).compare_exchange_strong(left, claimed))
       return parked - 1;
-    }
   }
   // Counted first, so that the owner looks for the WQE if we die with it.
-  ++queues.open_receives;
+  ResponderField& open = queues.record.open_receives;
+  if (!open.update(queues.generation, [](uint32_t count) { return count + 1; })) return std::nullopt;
   const std::optional<uint32_t> slot = claim(claimed);
-  if (!slot) --queues.open_receives;
-  return slot;
+  if (!slot) open.update(queues.generation, [](uint32_t count) { return count - 1; });
+  // Sequentially consistent: either we see the generation end, or the owner then sees the claim.
+  if (!slot || queues.is_current()) return slot;
+  give_back(*slot, claimed);
+  return std::nullopt;
 }
 
-bool ReceivePool::park(uint32_t slot, QpRecord& qp, const QpRecord& queues) {
-  state(slot) = ReceiveState::claimed(queues.index, host_.id());
-  uint32_t none = 0;
+[[gnu::noinline]] void ReceivePool::give_back(uint32_t slot, uint64_t claim) {
+  if (!state(slot).compare_exchange_strong(claim, ReceiveState::kReturned)) return;
+  record_.has_returned_wqes = true;
+  host_.call_attention(record_.task);
+}
+
+bool ReceivePool::park(uint32_t slot, FoundQp qp, FoundQp queues, ProcessId by) {
+  uint64_t own = ReceiveState::claimed(queues, by);
+  if (!state(slot).compare_exchange_strong(own, ReceiveState::claimed(queues, host_.id()))) return true;
   // Only a sender whose turn was taken from it can find another parked.
-  return qp.parked_receive.compare_exchange_strong(none, slot + 1);
+  return qp.record.parked_receive.update(qp.generation,
+                                         [=](uint32_t parked) { return parked == 0 ? slot + 1 : parked; }) == 0U;
 }
 
 std::optional<uint32_t> ReceivePool::claim(uint64_t claim) {
@@ -57,7 +69,7 @@ std::optional<uint32_t> ReceivePool::claim(uint64_t claim) {
       os::require(slot < record_.slots, EIO);
       uint64_t posted = ReceiveState::posted(position++);
       if (!state(slot).compare_exchange_strong(posted, claim)) continue;
-      record_.next = position;
+      record_.next.store(position, std::memory_order_relaxed);
       check_limit(position);
       prefetch(position);
       return slot;

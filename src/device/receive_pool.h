@@ -13,14 +13,16 @@ namespace softhca::device {
 struct ReceiveState {
   static constexpr uint64_t kIdle = 0;
   static constexpr uint64_t kClaimed = uint64_t{1} << 63;
+  // Claimed too late, for a generation of the QP that had ended. The owner posts it again.
+  static constexpr uint64_t kReturned = kClaimed - 1;
 
   // With the position in it, a stalled responder cannot take a WQE that has been posted again since.
   static constexpr uint64_t posted(uint64_t position) { return position + 1; }
-  static constexpr uint64_t claimed(uint32_t qp_index, ProcessId by) {
-    return kClaimed | uint64_t{qp_index} << 32 | by;
+  static uint64_t claimed(FoundQp qp, ProcessId by) {
+    return kClaimed | uint64_t{qp.generation} << 52 | uint64_t{qp.record.index} << 32 | by;
   }
   static constexpr bool is_claimed_for(uint64_t state, uint32_t qp_index) {
-    return state >> 32 == claimed(qp_index, 0) >> 32;
+    return state >= kClaimed && (state >> 32) % QpDirectory::kCapacity == qp_index;
   }
   static constexpr ProcessId claimant(uint64_t state) { return static_cast<ProcessId>(state); }
 };
@@ -30,7 +32,7 @@ class ReceivePool {
   ReceivePool(Host& host, ReceiveQueueRecord& record) : host_(host), record_(record) {}
 
   [[nodiscard]] std::atomic<uint64_t>& state(uint32_t slot) const {
-    return host_.segment().at<std::atomic<uint64_t>>(record_.wqes + (Offset{slot} + 1) * record_.stride -
+    return host_.segment().at<std::atomic<uint64_t>>(record_.first_wqe() + (Offset{slot} + 1) * record_.stride -
                                                      sizeof(uint64_t));
   }
 
@@ -39,8 +41,8 @@ class ReceivePool {
 
   // These three are as ReceiveRing's.
   [[nodiscard]] bool is_untouched(uint32_t slot) const;
-  std::optional<uint32_t> take(QpRecord& qp, QpRecord& queues, ProcessId by);
-  bool park(uint32_t slot, QpRecord& qp, const QpRecord& queues);
+  std::optional<uint32_t> take(FoundQp qp, FoundQp queues, ProcessId by);
+  bool park(uint32_t slot, FoundQp qp, FoundQp queues, ProcessId by);
 
  private:
   [[nodiscard]] std::atomic<uint64_t>& order(uint64_t position) const {
@@ -48,6 +50,7 @@ class ReceivePool {
                                                      (position & record_.order_mask) * sizeof(uint64_t));
   }
   std::optional<uint32_t> claim(uint64_t claim);
+  void give_back(uint32_t slot, uint64_t claim);
   void check_limit(uint64_t position);
   void prefetch(uint64_t position) const;
 

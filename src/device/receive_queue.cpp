@@ -42,6 +42,12 @@ ReceiveQueue::ReceiveQueue(Object& holder, const ReceiveQueueShape& shape, Compl
   record_->counters.granted = shape.depth;
 }
 
+ReceiveQueue::~ReceiveQueue() {
+  record_->wqes = 0;
+  record_.release(std::move(block_));
+  record_.release(std::move(order_));
+}
+
 void ReceiveQueue::make_pool() {
   free_slots_.resize(std::bit_ceil(record_->slots));
   std::iota(free_slots_.begin(), free_slots_.end(), 0);
@@ -83,10 +89,26 @@ int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad, uint32_t faults)
   }
 }
 
+uint32_t ReceiveQueue::free_slot() const {
+  return free_slots_[record_->posted.load(std::memory_order_relaxed) & (free_slots_.size() - 1)];
+}
+
+[[gnu::noinline]] void ReceiveQueue::repost_returned() {
+  if (!record_->has_returned_wqes.exchange(false)) return;
+  for (uint32_t slot = 0; slot < record_->slots; ++slot) {
+    if (ring_.pool().state(slot) != ReceiveState::kReturned) continue;
+    ring_.pool().state(slot) = ReceiveState::kIdle;
+    retire(slot);
+    std::memmove(static_cast<void*>(&wqes_[free_slot()]), &wqes_[slot], ReceiveRing::bytes_for(record_->max_sge));
+    advance_head(record_->counters, 1);
+    ring_.pool().publish(free_slot());
+  }
+}
+
 void ReceiveQueue::store(const ibv_recv_wr& request) {
   const uint64_t position = record_->posted.load(std::memory_order_relaxed);
   const bool is_pool = ring_.is_pool();
-  const uint32_t slot = is_pool ? free_slots_[position & (free_slots_.size() - 1)] : next_slot_;
+  const uint32_t slot = is_pool ? free_slot() : next_slot_;
   ReceiveWqe& stored = wqes_[slot];
   stored.wr_id = request.wr_id;
   stored.sge_count = request.num_sge;
@@ -103,21 +125,30 @@ void ReceiveQueue::store(const ibv_recv_wr& request) {
   os::prefetch_for_write(&wqes_[wqes_.after(slot, kSlack / 2)]);
 }
 
-uint64_t ReceiveQueue::unload(Cell cell, bool early) {
-  const Cqe& cqe = *cell.cqe;
+ReceiveWqe& ReceiveQueue::wqe_of(const Cqe& cqe) const {
+  os::require(cqe.wqe < record_->slots, EIO);
+  // Orders what follows after the post. So does the completion, but by way of a process that TSan cannot see.
+  std::ignore = (ring_.is_pool() ? ring_.pool().state(cqe.wqe) : record_->posted).load(std::memory_order_acquire);
+  return wqes_[cqe.wqe];
+}
+
+ibv_sge ReceiveQueue::sink_of(const Cqe& cqe) const {
+  const std::optional<ibv_sge> sink = ring_.sink_for(wqe_of(cqe), cqe.carried_offset, cqe.carried_length);
+  if (!sink || sink->length > kMaxCarried) os::fail(EIO);
+  return *sink;
+}
+
+bool ReceiveQueue::place_at_once(const ibv_sge& sink, const std::byte* bytes) {
+  // A pool's completions may be polled from several CQs at once.
+  const uintptr_t address = ring_.is_pool() ? 0 : sinks_.find(IBV_ACCESS_LOCAL_WRITE, sink);
+  if (address != 0) copy_few(os::pointer_to(address), bytes, sink.length);
+  return address != 0;
+}
+
+uint64_t ReceiveQueue::unload(const Cqe& cqe) {
   const uint32_t slot = cqe.wqe;
   const bool is_pool = ring_.is_pool();
-  os::require(slot < record_->slots, EIO);
-  // Orders what follows after the post. So does the completion, but by way of a process that TSan cannot see.
-  std::ignore = (is_pool ? ring_.pool().state(slot) : record_->posted).load(std::memory_order_acquire);
-  ReceiveWqe& used = wqes_[slot];
-  if (const uint32_t length = cqe.carried_length; length != 0) {
-    os::require(length <= kMaxCarried, EIO);
-    const ibv_sge& first = *trailer<ibv_sge>(used);
-    const bool is_whole = !is_pool && !early && used.sge_count != 0 && length <= first.length;
-    const uintptr_t sink = is_whole ? sinks_.find(IBV_ACCESS_LOCAL_WRITE, {first.addr, length, first.lkey}) : 0;
-    sink != 0 ? copy_few(os::pointer_to(sink), cell.carried(length), length) : place_carried(used, cell, early);
-  }
+  ReceiveWqe& used = wqe_of(cqe);
   if (under_valgrind_ && cqe.opcode == IBV_WC_RECV) [[unlikely]]
     mark_defined(used, cqe.byte_len);
   const uint64_t wr_id = used.wr_id;
@@ -128,22 +159,6 @@ uint64_t ReceiveQueue::unload(Cell cell, bool early) {
     oldest_slot_ = wqes_.after(slot);
   }
   return wr_id;
-}
-
-[[gnu::noinline]] void ReceiveQueue::place_carried(ReceiveWqe& wqe, Cell cell, bool early) {
-  os::Segment& segment = ring_.host().segment();
-  const uint32_t carried = std::min<uint32_t>(cell.cqe->carried_length, kMaxCarried);
-  const std::byte* from = cell.carried(carried);
-  ring_.scatter(wqe, KeyUse::kCarried, cell.cqe->carried_offset, carried, [&](Place place, uint32_t length) {
-    // A program that is tearing down may have unmapped the buffer already.
-    if (early) {
-      os::read_at(segment.fd(), segment.find(from).value(), place.address, length);
-    } else {
-      std::memcpy(os::pointer_to(place.address), from, length);
-    }
-    from += length;
-    return Cause::kNone;
-  });
 }
 
 [[gnu::noinline]] void ReceiveQueue::mark_defined(ReceiveWqe& wqe, uint32_t length) const {
@@ -166,7 +181,7 @@ void ReceiveQueue::retire(uint32_t wqe) {
 void ReceiveQueue::end(uint32_t slot, QpRecord& qp, CompletionQueue& cq, Ending ending) {
   if (ending == Ending::kFlush && !wqes_[slot].is_lost) {
     const Announcement announced = context_.process().announce();
-    if (ring_.complete_in_error(slot, qp, context_.process().agent(), IBV_WC_WR_FLUSH_ERR)) return;
+    if (ring_.complete_in_error({slot, record_->next}, {qp}, context_.process().agent(), IBV_WC_WR_FLUSH_ERR)) return;
   }
   if (ring_.is_pool()) {
     ring_.pool().state(slot) = ReceiveState::kIdle;
@@ -179,15 +194,22 @@ void ReceiveQueue::end(uint32_t slot, QpRecord& qp, CompletionQueue& cq, Ending 
 
 template <class IsAbandoned>
 void ReceiveQueue::end_claimed(QpRecord& qp, CompletionQueue& cq, Ending ending, IsAbandoned is_abandoned) {
-  std::vector<std::pair<uint32_t, uint64_t>> suspects;
+  const auto is_suspect = [&](uint64_t state) {
+    return ReceiveState::is_claimed_for(state, qp.index) && is_abandoned(state);
+  };
+  std::vector<uint32_t> suspects;
   for (uint32_t slot = 0; slot < record_->slots; ++slot) {
-    const uint64_t state = ring_.pool().state(slot);
-    if (ReceiveState::is_claimed_for(state, qp.index) && is_abandoned(state)) suspects.emplace_back(slot, state);
+    if (is_suspect(ring_.pool().state(slot))) suspects.push_back(slot);
   }
   // A claimant may have died just after adding the completion. Collecting it makes that WQE idle.
   cq.collect();
-  for (const auto& [slot, state] : suspects) {
-    if (ring_.pool().state(slot) == state) end(slot, qp, cq, ending);
+  for (const uint32_t slot : suspects) {
+    // A claimant that was stopped may be parking it, or returning it.
+    uint64_t state = ring_.pool().state(slot);
+    while (is_suspect(state) && !ring_.pool().state(slot).compare_exchange_weak(
+                                    state, ReceiveState::claimed({qp}, context_.process().id()))) {
+    }
+    if (is_suspect(state)) end(slot, qp, cq, ending);
   }
 }
 
@@ -199,10 +221,16 @@ void ReceiveQueue::end_claimed(QpRecord& qp, CompletionQueue& cq, Ending ending,
     record_->next = record_->posted.load();
     return;
   }
-  if (qp.open_receives != 0) end_claimed(qp, cq, ending, [](uint64_t /*state*/) { return true; });
-  qp.parked_receive = 0;
+  // A message that was left unfinished is the usual case, and needs no search.
+  if (const uint32_t parked = qp.parked_receive.exchange(0);
+      parked != 0 && parked <= record_->slots && qp.open_receives == 1) {
+    end(parked - 1, qp, cq, ending);
+  } else if (qp.open_receives != 0) {
+    end_claimed(qp, cq, ending, [](uint64_t /*state*/) { return true; });
+  }
   if (!record_->is_srq) {
-    while (const std::optional<uint32_t> slot = ring_.take(qp, qp, context_.process().id())) end(*slot, qp, cq, ending);
+    while (const std::optional<TakenWqe> taken = ring_.take({qp}, {qp}, context_.process().id()))
+      end(taken->slot, qp, cq, ending);
   }
   qp.open_receives = 0;
 }

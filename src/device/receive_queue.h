@@ -24,7 +24,7 @@ class ReceiveQueue final : public WorkQueue {
   ReceiveQueue(Object& holder, const ReceiveQueueShape& shape, CompletionQueue* cq);
   ReceiveQueue(const ReceiveQueue&) = delete;
   ReceiveQueue& operator=(const ReceiveQueue&) = delete;
-  ~ReceiveQueue() { record_->wqes = 0; }
+  ~ReceiveQueue();
 
   // Its QP or SRQ.
   [[nodiscard]] Object& holder() const { return holder_; }
@@ -43,23 +43,29 @@ class ReceiveQueue final : public WorkQueue {
 
   [[nodiscard]] const ReceiveRing& ring() const { return ring_; }
 
-  // Takes all that is needed from a WQE whose completion is leaving the ring, and returns its wr_id. `early`: it is not
-  // being polled.
-  uint64_t unload(Cell cell, bool early);
+  // These three are for a completion that is leaving the ring. Where its carried bytes belong:
+  [[nodiscard]] ibv_sge sink_of(const Cqe& cqe) const;
+  // Stores them, if a check of their key is remembered. The caller is announced.
+  bool place_at_once(const ibv_sge& sink, const std::byte* bytes);
+  // Takes the rest of what is needed from its WQE, and returns the wr_id.
+  uint64_t unload(const Cqe& cqe);
   void retire(uint32_t wqe) override;
 
   enum class Ending : uint8_t { kFlush, kDiscard };
-  // Ends, in order, the receives that a QP has claimed and, but for an SRQ, those still posted. No responder is at
-  // work.
+  // Ends, in order, the receives that a QP has claimed and, but for an SRQ, those still posted. No responder of this
+  // generation is at work.
   void drain(QpRecord& qp, CompletionQueue& cq, Ending ending);
   // Flushes the receives that senders to a working QP claimed and then died with.
   void flush_orphans(QpRecord& qp, CompletionQueue& cq);
+  // Posts again the WQEs that responders have returned. Under the lock.
+  void repost_returned();
 
  private:
   void await_pollers();
   void store(const ibv_recv_wr& request);
+  [[nodiscard]] uint32_t free_slot() const;
   void make_pool();
-  void place_carried(ReceiveWqe& wqe, Cell cell, bool early);
+  [[nodiscard]] ReceiveWqe& wqe_of(const Cqe& cqe) const;
   void mark_defined(ReceiveWqe& wqe, uint32_t length) const;
   void end(uint32_t slot, QpRecord& qp, CompletionQueue& cq, Ending ending);
   template <class IsAbandoned>

@@ -8,22 +8,27 @@ bool ReceiveRing::is_untouched(uint32_t slot) const {
   return first + slot_at(slot + record_.slots - slot_at(first)) < record_.posted;
 }
 
-std::optional<uint32_t> ReceiveRing::take(QpRecord& qp, QpRecord& queues, ProcessId by) {
-  if (is_pool()) return pool().take(qp, queues, by);
+std::optional<TakenWqe> ReceiveRing::take(FoundQp qp, FoundQp queues, ProcessId by) {
+  if (is_pool()) {
+    const std::optional<uint32_t> slot = pool().take(qp, queues, by);
+    return slot ? std::optional(TakenWqe{*slot}) : std::nullopt;
+  }
   const uint64_t position = record_.next;
-  // Acquire: the owner has filled the WQE in.
-  return position < record_.posted.load(std::memory_order_acquire) ? std::optional(slot_at(position)) : std::nullopt;
+  // Acquire: the owner has filled the WQE in. The generation is looked at last, so that the position is not a later
+  // one's.
+  if (position >= record_.posted.load(std::memory_order_acquire) || !queues.is_current()) return std::nullopt;
+  return TakenWqe{slot_at(position), position};
 }
 
-[[gnu::noinline]] bool ReceiveRing::park(uint32_t slot, QpRecord& qp, const QpRecord& queues) {
-  if (is_pool()) return pool().park(slot, qp, queues);
-  record_.begun = record_.next + 1;
+[[gnu::noinline]] bool ReceiveRing::park(TakenWqe taken, FoundQp qp, FoundQp queues, ProcessId by) {
+  if (is_pool()) return pool().park(taken.slot, qp, queues, by);
+  record_.begun = taken.position + 1;
   return true;
 }
 
-[[gnu::noinline]] bool ReceiveRing::complete_in_error(uint32_t slot, QpRecord& queues, const Agent& agent,
+[[gnu::noinline]] bool ReceiveRing::complete_in_error(TakenWqe taken, FoundQp queues, const Agent& agent,
                                                       ibv_wc_status status, uint32_t xrc_target) {
-  return complete(slot, queues, agent, true, [&](Cell cell) {
+  return complete(taken, queues, agent, true, [&](Cell cell) {
     *cell.cqe = {.src_qp = xrc_target, .status = static_cast<uint8_t>(status), .opcode = IBV_WC_RECV};
   });
 }

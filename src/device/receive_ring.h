@@ -18,7 +18,7 @@ class WqeArray {
   WqeArray(os::Segment& segment, const ReceiveQueueRecord& record)
       : stride_(record.stride),
         slots_(record.slots),
-        first_(&segment.at<std::byte>(record.wqes, size_t{slots_} * stride_)) {}
+        first_(&segment.at<std::byte>(record.first_wqe(), size_t{slots_} * stride_)) {}
 
   ReceiveWqe& operator[](uint32_t slot) const {
     return *reinterpret_cast<ReceiveWqe*>(first_ + size_t{slot} * stride_);
@@ -35,6 +35,12 @@ class WqeArray {
   std::byte* first_ = nullptr;
 };
 
+// A WQE that a responder has in hand.
+struct TakenWqe {
+  uint32_t slot;
+  uint64_t position;  // in a plain ring
+};
+
 class ReceiveRing {
  public:
   ReceiveRing(Host& host, ReceiveQueueRecord& record) : host_(host), record_(record) {}
@@ -44,65 +50,64 @@ class ReceiveRing {
 
   [[nodiscard]] ReceiveWqe& wqe(uint32_t slot) const {
     os::require(slot < record_.slots && record_.stride >= bytes_for(record_.max_sge), EIO);
-    return host_.segment().at<ReceiveWqe>(record_.wqes + Offset{slot} * record_.stride, record_.stride);
+    return host_.segment().at<ReceiveWqe>(record_.first_wqe() + Offset{slot} * record_.stride, record_.stride);
   }
   static constexpr size_t bytes_for(uint32_t sges) { return sizeof(ReceiveWqe) + sges * sizeof(ibv_sge); }
 
   // Whether it is posted, and no message has been put in it.
   [[nodiscard]] bool is_untouched(uint32_t slot) const;
 
-  // The slot of the WQE that is next for `qp`: the one that it has parked, or else the oldest. `queues` is as for the
-  // responder. The caller must park or complete it.
-  std::optional<uint32_t> take(QpRecord& qp, QpRecord& queues, ProcessId by);
+  // The WQE that is next for `qp`: the one that it has parked, or else the oldest. `queues` is as for the responder.
+  // The caller must park or complete it.
+  std::optional<TakenWqe> take(FoundQp qp, FoundQp queues, ProcessId by);
   // Leaves it for the next piece, or for the next message if this one is never finished. False if it cannot be.
-  bool park(uint32_t slot, QpRecord& qp, const QpRecord& queues);
+  bool park(TakenWqe taken, FoundQp qp, FoundQp queues, ProcessId by);
 
-  // describe(Cell) fills in what came of the message. False if the CQ overran.
+  // describe(Cell) fills in what came of the message. False if the CQ overran, or the generation has ended.
   template <class Describe>
-  bool complete(uint32_t slot, QpRecord& queues, const Agent& agent, bool urgent, Describe describe) {
-    CqWriter cq(host_, host_.segment().at<CqRecord>(queues.recv_cq), agent);
-    return complete(slot, queues, cq, urgent, describe);
+  bool complete(TakenWqe taken, FoundQp queues, const Agent& agent, bool urgent, Describe describe) {
+    CqWriter cq(host_, host_.segment().at<CqRecord>(queues.record.recv_cq), agent);
+    return complete(taken, queues, cq, urgent, describe);
   }
   template <class Describe>
-  bool complete(uint32_t slot, QpRecord& queues, CqWriter& cq, bool urgent, Describe describe) {
-    const bool is_added = cq.add(urgent, [&](Cell cell) {
+  bool complete(TakenWqe taken, FoundQp queues, CqWriter& cq, bool urgent, Describe describe) {
+    const bool is_added = cq.add(queues, urgent, [&](Cell cell) {
       describe(cell);
-      cell.cqe->qp_index = queues.index;
-      cell.cqe->wqe = slot;
+      cell.cqe->qp_index = queues.record.index;
+      cell.cqe->generation = queues.generation;
+      cell.cqe->wqe = taken.slot;
     });
-    if (!is_added) wqe(slot).is_lost = true;
+    // Sequentially consistent: if the generation has not ended by now, the owner accepts the completion.
+    if (!queues.is_current()) return false;
+    if (!is_added) wqe(taken.slot).is_lost = true;
     if (!is_pool()) {
-      // It has no other writer. If we die before this, the owner goes by the completion.
-      record_.next = record_.next + 1;
+      // If we die before this, the owner goes by the completion. If we are stopped, it may move on without us.
+      record_.next.compare_exchange_strong(taken.position, taken.position + 1);
     } else if (is_added) {
-      --queues.open_receives;
+      queues.record.open_receives.update(queues.generation, [](uint32_t count) { return count - 1; });
     }
     return is_added;
   }
-  bool complete_in_error(uint32_t slot, QpRecord& queues, const Agent& agent, ibv_wc_status status,
+  bool complete_in_error(TakenWqe taken, FoundQp queues, const Agent& agent, ibv_wc_status status,
                          uint32_t xrc_target = 0);
+
+  // The one stretch of the WQE's buffers that those bytes go to. Nothing if there are several, or there is no room.
+  [[nodiscard]] std::optional<ibv_sge> sink_for(ReceiveWqe& wqe, uint32_t offset, uint32_t length) const {
+    for (const ibv_sge sge : sges(wqe)) {
+      if (offset < sge.length)
+        return length <= sge.length - offset ? std::optional(ibv_sge{sge.addr + offset, length, sge.lkey})
+                                             : std::nullopt;
+      offset -= sge.length;
+    }
+    return std::nullopt;
+  }
 
   [[nodiscard]] uint64_t capacity(ReceiveWqe& wqe) const;
 
-  // Calls visit(place, length) for each part of the WQE's buffers that `length` bytes from `offset` on go to, until
-  // a check or a visit fails.
+  // As for_each_place, in the WQE's buffers.
   template <class Visit>
   Cause scatter(ReceiveWqe& wqe, KeyUse use, uint64_t offset, uint64_t length, Visit visit) const {
-    for (const ibv_sge sge : sges(wqe)) {
-      if (length == 0) break;
-      if (offset >= sge.length) {
-        offset -= sge.length;
-        continue;
-      }
-      const auto bytes = static_cast<uint32_t>(std::min(sge.length - offset, length));
-      const Access access =
-          check_access(host_, use, record_.pd, IBV_ACCESS_LOCAL_WRITE, {sge.addr + offset, bytes, sge.lkey});
-      const Cause cause = access.cause == Cause::kNone ? visit(access.place, bytes) : access.cause;
-      if (cause != Cause::kNone) return cause;
-      length -= bytes;
-      offset = 0;
-    }
-    return length == 0 ? Cause::kNone : Cause::kReceiveTooSmall;
+    return for_each_place(host_, use, record_.pd, IBV_ACCESS_LOCAL_WRITE, sges(wqe), offset, length, visit);
   }
 
   [[nodiscard]] std::span<const ibv_sge> sges(ReceiveWqe& wqe) const {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "device/host.h"
+#include "device/quarantine.h"
 #include "os/arena.h"
 
 namespace softhca::device {
@@ -14,7 +15,8 @@ class RecordTable {
  public:
   using Record = typename Directory::Type;
 
-  RecordTable(Records& own, os::Arena& arena, Directory& directory) : own_(own), arena_(arena), directory_(directory) {}
+  RecordTable(Records& own, os::Arena& arena, Directory& directory, Quarantine& quarantine)
+      : own_(own), arena_(arena), directory_(directory), quarantine_(quarantine) {}
 
   // A zeroed record, for as long as this object lives. Its user marks it as free before letting go.
   class Entry {
@@ -22,7 +24,16 @@ class RecordTable {
     explicit Entry(RecordTable& table) : table_(table) { table.take(*this); }
     Entry(const Entry&) = delete;
     Entry& operator=(const Entry&) = delete;
-    ~Entry() { table_.give_back(index_); }
+    ~Entry() {
+      const auto give_back = [index = index_](RecordTable* table) { table->give_back(index); };
+      release(std::unique_ptr<RecordTable, decltype(give_back)>(&table_, give_back));
+    }
+
+    // Frees something that peers find through the record, once they cannot come back to it.
+    template <class Part>
+    void release(Part part) const noexcept {
+      table_.quarantine_.release(made_in_, std::move(part));
+    }
 
     Record& operator*() const { return *record_; }
     Record* operator->() const { return record_; }
@@ -34,6 +45,7 @@ class RecordTable {
    private:
     friend RecordTable;
     RecordTable& table_;
+    uint64_t made_in_ = table_.quarantine_.epoch();
     Record* record_ = nullptr;
     uint32_t index_ = 0;
     uint32_t generation_ = 0;
@@ -83,6 +95,7 @@ class RecordTable {
   Records& own_;
   os::Arena& arena_;
   Directory& directory_;
+  Quarantine& quarantine_;
   std::mutex mutex_;  // threads create and destroy objects concurrently
   std::vector<os::Block> pages_;
   std::vector<Use> uses_;

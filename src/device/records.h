@@ -8,6 +8,7 @@
 
 #include "adapter/doorbell.h"
 #include "adapter/identity.h"
+#include "device/generation.h"
 #include "device/refusal.h"
 #include "os/file.h"
 #include "os/segment.h"
@@ -15,7 +16,7 @@
 
 namespace softhca::device {
 
-constexpr uint32_t kLayoutVersion = 4;
+constexpr uint32_t kLayoutVersion = 5;
 
 using os::kCacheLine;
 using os::Offset;
@@ -57,6 +58,13 @@ struct Extent {
   uint32_t run_slot;
 };
 
+// How a region's bytes can be reached. See pins.h.
+enum class Reach : uint8_t {
+  kDirect,    // at their addresses
+  kGuarded,   // at their addresses, where a load or a store may fault
+  kIndirect,  // only the owner knows where they are
+};
+
 struct alignas(kCacheLine) RegionRecord {
   static constexpr uint64_t kRevoked = uint64_t{1} << 32;
 
@@ -65,22 +73,25 @@ struct alignas(kCacheLine) RegionRecord {
   uint32_t rkey;
   uint32_t pd;
   uint32_t access;
-  uint32_t extent_count;
+  Relaxed<uint32_t> extent_count;
   uint64_t iova;
   uint64_t length;
   uint64_t address;
   Offset extents;
+  // Sequentially consistent, as part of a revocation: see announcement.h.
+  std::atomic<Reach> reach;
   Relaxed<bool> has_carried_bytes;
-  // A window has a record of this kind too, with a copy of its region's extents. While unbound it is revoked.
+  // A window has a record of this kind too, and the reach and extents of its region. While unbound it is revoked.
   bool is_window;
   uint32_t qp_num;  // the only QP that a window of type 2 serves; otherwise 0
+  uint32_t region;  // the index of a window's region
 
   [[nodiscard]] os::Range range() const { return {address, address + length}; }
   [[nodiscard]] bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
 };
 
-// A SEND of at most so many bytes travels beside its completion.
-constexpr uint32_t kMaxCarried = 64;
+// The most bytes of a SEND that any profile lets travel beside its completion.
+constexpr uint32_t kMaxCarried = adapter::kMaxInlineScatter;
 
 struct Cqe {
   union {
@@ -100,6 +111,7 @@ struct Cqe {
   uint8_t flags;   // ibv_wc_flags
   uint8_t carried_offset;
   uint8_t carried_length;
+  Generation generation;  // of a receive's QP
 
   [[nodiscard]] bool is_receive() const { return (opcode & IBV_WC_RECV) != 0; }
 };
@@ -174,8 +186,8 @@ struct ReceiveWqe {
 
 // A QP's receive queue, or an SRQ.
 struct alignas(kCacheLine) ReceiveQueueRecord {
-  Offset wqes;   // 0 while free
-  Offset order;  // 0 unless it is a pool; see receive_ring.h
+  Relaxed<Offset> wqes;  // 0 while free
+  Offset order;          // 0 unless it is a pool; see receive_ring.h
   uint32_t order_mask;
   uint32_t depth;
   uint32_t slots;
@@ -189,12 +201,20 @@ struct alignas(kCacheLine) ReceiveQueueRecord {
   Relaxed<bool> failed;  // by an injected fault
   std::atomic<uint32_t> limit;
   std::atomic<uint32_t> limit_events;
+  std::atomic<bool> has_returned_wqes;
 
-  alignas(kCacheLine) Relaxed<uint64_t> next;  // the oldest position not taken. In a pool it may be stale
+  alignas(kCacheLine) std::atomic<uint64_t> next;  // the oldest position not taken. In a pool it may be stale
   Relaxed<uint64_t> begun;  // the position of the last WQE that a message has left unfinished, plus 1
 
   alignas(kCacheLine) std::atomic<uint64_t> posted;
   QueueCounters counters;
+
+  // Throws for a responder that comes back to a queue that has been destroyed.
+  [[nodiscard]] Offset first_wqe() const {
+    const Offset first = wqes;
+    os::require(first != 0, EIO);
+    return first;
+  }
 };
 
 // The events that a QP's record can hold, in the order in which they are told if several are waiting.
@@ -206,8 +226,8 @@ constexpr uint8_t kXrcSrq = IBV_QPT_DRIVER;
 
 struct alignas(kCacheLine) QpRecord {
   std::atomic<uint32_t> qp_num;  // 0 while free. Storing it publishes the plain fields
-  std::atomic<ibv_qp_state> state;
   uint32_t index;
+  QpState state;
   TaskId task;
   uint32_t pd;
   uint32_t xrc_domain;
@@ -216,6 +236,8 @@ struct alignas(kCacheLine) QpRecord {
   bool bad_rkey_terminates;
   bool rubbish_in_undefined;
   bool sl_is_packet_type;
+  uint8_t max_carried;     // a SEND of at most so many bytes waits in its completion for the poll
+  bool lands_before_rdma;  // but no longer than until the next one-sided request
   Offset recv_cq;
   Offset receives;
 
@@ -238,19 +260,27 @@ struct alignas(kCacheLine) QpRecord {
   Relaxed<uint32_t> resets;
 
   // For the owner to act on.
-  std::atomic<uint32_t> events;  // a bit for each ibv_event_type
-  std::atomic<bool> failing;     // it is to go to ERR
+  ResponderField events;  // a bit for each ibv_event_type
+  std::atomic<bool> landing_is_wanted;
   std::atomic<bool> turn_was_lost;
   Relaxed<bool> was_sabotaged;  // an injected fault ended it, so what follows is no finding
 
   // The responder's state between pieces.
-  alignas(kCacheLine) Relaxed<uint32_t> expected_psn;
-  Relaxed<uint32_t> placed;
-  Relaxed<bool> established;
-  Relaxed<bool> has_heard_neighbour;     // which then is its only responder: packets must not make a second
-  std::atomic<uint32_t> parked_receive;  // the slot of a receive that is claimed and not complete, plus 1
-  std::atomic<uint32_t> open_receives;   // not 0 if a claimed receive may lack its completion
-  std::atomic<uint64_t> turn;            // see turn.h
+  alignas(kCacheLine) ResponderField expected_psn;
+  ResponderField placed;
+  ResponderField established;
+  ResponderField has_heard_neighbour;  // which then is its only responder: packets must not make a second
+  ResponderField parked_receive;       // the slot of a receive that is claimed and not complete, plus 1
+  ResponderField open_receives;        // not 0 if a claimed receive may lack its completion
+  ResponderField has_carried;          // some bytes may be waiting for a poll
+  std::atomic<uint64_t> turn;          // see turn.h
+
+  // Who puts carried bytes in place: see landing.h. The positions are the CQ's, plus 1.
+  alignas(kCacheLine) std::atomic<uint64_t> carried_taken;  // of the last that the poller has begun with
+  std::atomic<uint64_t> carried_placed;                     // of the last that it has finished with
+  std::atomic<uint32_t> carried_held;                       // how many it has taken, and not put in place
+  ResponderField is_landing;                                // the responder is at it
+  std::atomic<uint64_t> carried_landed;                     // of the last that the responder has put in place
   Relaxed<uint64_t> turn_awaited;
 
   // For `softhca status`.
@@ -264,16 +294,34 @@ struct alignas(kCacheLine) QpRecord {
   Relaxed<uint64_t> doorbell_locks;
   Relaxed<uint64_t> contended_doorbells;
 
-  // On the way to RESET, once no responder is at work.
+  void begin_generation(Generation next) {
+    // First, since a responder takes its generation from there.
+    state.begin(next);
+    for (ResponderField* field : {&events, &expected_psn, &placed, &established, &has_heard_neighbour, &parked_receive,
+                                  &open_receives, &has_carried, &is_landing})
+      field->begin(next);
+  }
+  void begin_generation() { begin_generation(state.generation() + 1); }
+
+  // On the way to RESET, in a new generation.
   void forget_connection() {
-    failing = false;
+    has_carried = 0;
+    is_landing = 0;
     was_sabotaged = false;
     placed = 0;
     resets = resets + 1;
-    established = false;
-    has_heard_neighbour = false;
+    established = 0;
+    has_heard_neighbour = 0;
     hears_first = false;
   }
+};
+
+// A QP, and the generation in which a responder has found it.
+struct FoundQp {
+  QpRecord& record;
+  Generation generation = record.state.generation();
+
+  [[nodiscard]] bool is_current() const { return record.state.generation() == generation; }
 };
 
 // Records are allocated a page at a time and stay records of their kind, so a stale index is safe to follow.
@@ -294,8 +342,15 @@ using ReceiveQueueDirectory = RecordDirectory<ReceiveQueueRecord, 256>;
 
 constexpr uint32_t kAnnouncementSlots = 256;
 
+// See announcement.h.
 struct alignas(kCacheLine) AnnouncementSlot {
   std::atomic<uint64_t> word;
+  Relaxed<pid_t> thread;
+  std::atomic<bool> is_copying;
+  std::atomic<uint64_t> abandoned_at;  // the epoch
+  // An iovec, which the kernel reads from here as a copy begins.
+  Relaxed<uintptr_t> copy_address;
+  std::atomic<size_t> copy_length;
 };
 
 // An XRC receive QP. It belongs to its domain and may outlive its creator, so the fabric keeps it, in no segment.
@@ -303,21 +358,52 @@ struct XrcTargetRecord {
   QpRecord qp;  // with no queues
   PortRecord port;
   AnnouncementSlot responder;
-  Relaxed<uint32_t> parked_srq;  // whose WQE `qp.parked_receive` is
+  ResponderField parked_srq;  // of the last request, and so of `qp.parked_receive`
   std::array<std::atomic<uint8_t>, IBV_EVENT_WQ_FATAL> events_raised;
   os::RobustMutex modifying;  // any process that has it open may change `attributes`
   ibv_qp_attr attributes;
 };
 
-// Which tasks have something to do.
-struct Attention {
+// A set of numbers, to which any process may add and which its owner empties.
+class SharedSet {
+ public:
+  static constexpr uint32_t kCapacity = kMaxTasks;
+
+  // Bottom up, and the owner clears top down, so that no bit is stranded below a clear one.
+  void add(uint32_t number) {
+    set_bit(members_[number / kBits], number);
+    set_bit(groups_[number / kBits / kBits], number / kBits);
+  }
+
+  // Takes out the numbers below `end`, and perhaps some more, and calls `visit` with each.
+  template <class Visit>
+  void take_all(size_t end, Visit visit) {
+    for (uint32_t top = 0; size_t{top} * kBits * kBits < end; ++top)
+      take_bits(groups_[top], top, [&](uint32_t group) { take_bits(members_[group], group, visit); });
+  }
+
+ private:
   static constexpr uint32_t kBits = 64;
 
+  static void set_bit(std::atomic<uint64_t>& word, uint32_t number) {
+    if (const uint64_t bit = uint64_t{1} << number % kBits; (word & bit) == 0) word |= bit;
+  }
+  template <class Visit>
+  static void take_bits(std::atomic<uint64_t>& word, uint32_t place, Visit visit) {
+    if (word == 0) return;
+    for (uint64_t bits = word.exchange(0); bits != 0; bits &= bits - 1) visit(place * kBits + std::countr_zero(bits));
+  }
+
+  std::array<std::atomic<uint64_t>, kCapacity / kBits / kBits> groups_;
+  std::array<std::atomic<uint64_t>, kCapacity / kBits> members_;
+};
+
+// Which tasks have something to do.
+struct Attention {
   alignas(kCacheLine) std::atomic<bool> any;
   alignas(kCacheLine) std::atomic<uint32_t> sleeps;  // odd while the progress thread sleeps
   std::atomic<uint32_t> woken;                       // the last sleep that somebody ended
-  std::array<std::atomic<uint64_t>, kMaxTasks / kBits / kBits> groups;
-  std::array<std::atomic<uint64_t>, kMaxTasks / kBits> tasks;
+  SharedSet tasks;
 };
 
 struct RefusalSlot {
@@ -354,6 +440,8 @@ class WireCounters {
 struct Header {
   uint64_t secret;  // scrambles keys
   bool is_on_wire;  // set before the process has any object
+  // It ends when the process calls exec, which keeps the PID. So the kernel's copies name the process by this.
+  Relaxed<pid_t> progress_thread;
   // The owner runs the checker, which needs this block. The first two are set before it has a QP.
   bool is_checked;
   os::FileRef ledger;
@@ -362,9 +450,12 @@ struct Header {
 
   // Changes with each revocation and each change to a QP. Until it does, a check that has passed would pass again.
   alignas(kCacheLine) std::atomic<uint64_t> epoch;
+  std::atomic<bool> has_adopted_pages;  // which peers copy to without the kernel
+  std::atomic<bool> has_abandoned;      // an announcement, at some time
   std::array<AnnouncementSlot, kAnnouncementSlots> announcements;
   std::array<PortRecord, size_t{adapter::kMaxAdapters} * kMaxPorts> ports;
   Attention attention;
+  alignas(kCacheLine) SharedSet carrying_cqs;  // the indices of those whose rings may hold carried bytes
   RegionDirectory regions;
   QpDirectory qps;
   CqDirectory cqs;

@@ -23,6 +23,8 @@ constexpr uint32_t kMaxSges = 256;
 
 // The most that is copied under one announcement, which bounds how long a revocation waits.
 constexpr uint32_t kMaxPiece = 1 << 20;
+// The same for a piece that passes through a buffer of softhca's.
+constexpr uint32_t kMaxStagedPiece = 128 << 10;
 
 // The 16 bytes as they are, in network order.
 struct Gid {

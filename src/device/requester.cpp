@@ -2,7 +2,6 @@
 
 #include "device/copy.h"
 #include "device/keys.h"
-#include "device/paging.h"
 #include "device/qp.h"
 
 namespace softhca::device {
@@ -54,7 +53,9 @@ Requester::Requester(QueuePair& pair, QpRecord& qp, SendQueue& queue, Completion
       cq_(process_.host(), cq.record(), process_.agent()),
       task_(task),
       link_(process_.fabric().create_link_for(qp, *this)),
-      buffers_(process_.host(), qp.pd) {}
+      buffers_(process_.host(), qp.pd) {
+  link_->set_task(qp.task);
+}
 
 void Requester::reset() {
   link_->abandon();
@@ -156,16 +157,14 @@ bool Requester::step(SendWqe& wqe) {
     if (const std::optional<bool> goes_on = let_observers_interfere(wqe)) return *goes_on;
   }
   attempt_.begun = true;
-  std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
+  Piece piece;
   auto status = static_cast<ibv_wc_status>(wqe.status);
   if (status == IBV_WC_SUCCESS && wqe.operation.is_local()) [[unlikely]]
     return change_window(wqe);
   // Once a link has taken it up, its buffers matter only if the link reads them again.
   if (status == IBV_WC_SUCCESS && !wqe.is_taken_up)
-    status = attempt_.out_of_retries ? IBV_WC_RETRY_EXC_ERR
-                                     : gather(wqe, spans.data(), next_piece(wqe, spans.data()), false);
-  if (status == IBV_WC_SUCCESS)
-    return on_reply(wqe, observed() ? transmit_observed(wqe, spans.data()) : transmit(wqe, spans.data()));
+    status = attempt_.out_of_retries ? IBV_WC_RETRY_EXC_ERR : find_next_piece(wqe, piece, false);
+  if (status == IBV_WC_SUCCESS) return on_reply(wqe, observed() ? transmit_observed(wqe, piece) : transmit(wqe, piece));
   fail(wqe, status);
   return true;
 }
@@ -173,20 +172,15 @@ bool Requester::step(SendWqe& wqe) {
 [[gnu::noinline]] bool Requester::change_window(SendWqe& wqe) {
   const bool begins = !window_change_;
   Windows& windows = process_.windows();
-  const Membership& members = process_.fabric().members();
   const std::optional<ibv_wc_status> status =
       wqe.operation.opcode == IBV_WR_BIND_MW
-          ? windows.bind(qp_, binding_in(wqe.operation), window_change_, members)
-          : windows.invalidate(qp_, wqe.operation.immediate, window_change_, members);
+          ? windows.bind(qp_, binding_in(wqe.operation), window_change_, process_.agent())
+          : windows.invalidate(qp_, wqe.operation.immediate, window_change_, process_.agent());
   // At first it waits for this step's own announcement.
   if (!status) return begins || on_pending();
   window_change_.reset();
   *status == IBV_WC_SUCCESS ? complete(wqe, *status) : fail(wqe, *status);
   return true;
-}
-
-Spans Requester::next_piece(const SendWqe& wqe, const iovec* spans) const {
-  return {spans, attempt_.offset, std::min(wqe.operation.length - attempt_.offset, kMaxPiece)};
 }
 
 // The link does not carry a packet above its own MTU.
@@ -200,10 +194,10 @@ uint32_t Requester::local_rights(const Operation& operation) const {
   return IBV_ACCESS_LOCAL_WRITE | (is_written_by_peer ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
-ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans, Spans piece, bool is_tentative) const {
-  iovec* next = spans;
-  bool on_demand = false;
-  if (wqe.is_inline) spans[0] = {trailer<std::byte>(wqe), wqe.operation.length};
+ibv_wc_status Requester::gather(SendWqe& wqe, Piece& piece, uint32_t offset, uint32_t length, bool is_tentative) const {
+  iovec* next = piece.spans.data();
+  piece.data = {next, offset, length};
+  if (wqe.is_inline) *next = {trailer<std::byte>(wqe), wqe.operation.length};
   const uint32_t rights = local_rights(wqe.operation);
   for (const ibv_sge& sge : std::span(trailer<ibv_sge>(wqe), wqe.sge_count)) {
     if (sge.length == 0) continue;
@@ -216,15 +210,36 @@ ibv_wc_status Requester::gather(SendWqe& wqe, iovec* spans, Spans piece, bool is
                                                  : profile_.protocol.bad_lkey_status;
     }
     *next++ = {os::pointer_to(access.place.address), sge.length};
-    on_demand = on_demand || access.place.region->is_on_demand();
+    piece.is_direct = piece.is_direct && access.place.is_direct();
   }
-  bool mapped = true;
-  if (on_demand) [[unlikely]] {
-    piece.for_each([&](uintptr_t span, size_t length, bool /*is_final*/) {
-      mapped = mapped && page_in(span, length, wqe.operation.fetches());
-    });
-  }
-  return mapped ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+  return IBV_WC_SUCCESS;
+}
+
+ibv_wc_status Requester::find_next_piece(SendWqe& wqe, Piece& piece, bool is_tentative) const {
+  const uint32_t left = wqe.operation.length - attempt_.offset;
+  const ibv_wc_status status = gather(wqe, piece, attempt_.offset, std::min(left, kMaxPiece), is_tentative);
+  if (status != IBV_WC_SUCCESS || piece.is_direct) [[likely]]
+    return status;
+  piece.staged.resize(std::min(left, kMaxStagedPiece));
+  piece.spans[0] = {piece.staged.data(), piece.staged.size()};
+  piece.data = {piece.spans.data(), 0, piece.staged.size()};
+  return wqe.operation.fetches() || copy_indirectly(wqe, attempt_.offset, piece.staged) ? IBV_WC_SUCCESS
+                                                                                        : IBV_WC_LOC_PROT_ERR;
+}
+
+[[gnu::noinline]] bool Requester::copy_indirectly(SendWqe& wqe, uint32_t offset, std::span<std::byte> bytes) const {
+  const Direction direction = wqe.operation.fetches() ? Direction::kIntoHost : Direction::kOutOfHost;
+  const bool ends_message = offset + bytes.size() == wqe.operation.length;
+  const iovec span{bytes.data(), bytes.size()};
+  Spans rest{&span, 0, bytes.size()};
+  const auto move = [&](Place place, uint32_t length) {
+    const Spans part = rest.take(length);
+    const Moved moved =
+        process_.host().move(direction, place, part, ends_message && rest.length == 0, process_.agent());
+    return moved == Moved::kDone ? Cause::kNone : Cause::kUnmapped;
+  };
+  return for_each_place(process_.host(), KeyUse::kLocal, qp_.pd, local_rights(wqe.operation),
+                        {trailer<ibv_sge>(wqe), wqe.sge_count}, offset, bytes.size(), move) == Cause::kNone;
 }
 
 const Envelope& Requester::address(SendWqe& wqe) {
@@ -243,10 +258,16 @@ const Envelope& Requester::address(SendWqe& wqe) {
   return *envelope;
 }
 
-Reply Requester::transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal) {
+Reply Requester::transmit(SendWqe& wqe, Piece& piece, Refusal* refusal) {
   const Envelope& envelope = address(wqe);
   if (is_above_link_mtu(wqe.operation)) return {.verdict = Verdict::kNoAnswer, .cause = Cause::kAboveLinkMtu};
-  return link_->transmit({envelope, wqe.operation, attributes_.psn, attempt_.offset, next_piece(wqe, spans), refusal});
+  const Reply reply = link_->transmit({envelope, wqe.operation, attributes_.psn, attempt_.offset, piece.data, refusal});
+  // A link that has taken the request up stores what it fetches itself.
+  const bool has_fetched = reply.verdict == Verdict::kDone && wqe.operation.fetches() && !wqe.is_taken_up;
+  if (has_fetched && !piece.is_direct &&
+      !copy_indirectly(wqe, attempt_.offset, std::span(piece.staged).first(reply.bytes)))
+    return {.verdict = Verdict::kLocalFault, .cause = Cause::kRequesterUnmapped};
+  return reply;
 }
 
 bool Requester::on_reply(SendWqe& wqe, const Reply& reply) {
@@ -324,8 +345,7 @@ void Requester::succeed(SendWqe& wqe) {
     process_.host().fail_qp(qp_);
   } else {
     // The QP goes on receiving. A peer may have put it in ERR meanwhile, which stands.
-    ibv_qp_state state = qp_.state;
-    if (state != IBV_QPS_ERR) qp_.state.compare_exchange_strong(state, IBV_QPS_SQE);
+    if (const ibv_qp_state state = qp_.state; state != IBV_QPS_ERR) qp_.state.move(state, IBV_QPS_SQE);
   }
   complete(wqe, status);
 }
@@ -337,7 +357,7 @@ void Requester::complete(SendWqe& wqe, ibv_wc_status status) {
 }
 
 void Requester::report(uint64_t wr_id, uint32_t count, const Operation& operation, ibv_wc_status status) {
-  const bool is_added = cq_.add(status != IBV_WC_SUCCESS, [&](Cell cell) {
+  const bool is_added = cq_.add({qp_}, status != IBV_WC_SUCCESS, [&](Cell cell) {
     *cell.cqe = {.wr_id = wr_id,
                  .qp_index = qp_.index,
                  .wqe = count,
@@ -345,7 +365,8 @@ void Requester::report(uint64_t wr_id, uint32_t count, const Operation& operatio
                  .status = static_cast<uint8_t>(status),
                  .opcode = static_cast<uint8_t>(completion_opcode(operation))};
   });
-  if (!is_added && !cq_.record().survives_overrun()) fail_for_overrun(process_.host(), qp_, cq_.record());
+  if (!is_added && !cq_.record().survives_overrun())
+    fail_for_overrun(process_.host(), qp_, qp_.state.generation(), cq_.record());
 }
 
 }  // namespace softhca::device

@@ -46,6 +46,14 @@ class Requester final : private Backlog {
   bool copy(uint32_t position, uint32_t offset, std::span<std::byte> bytes) override;
   void attend_at(os::Instant when) override { task_.attend_at(when); }
 
+  // Where a piece of a request is. If its regions are not all direct, it passes through `staged` instead.
+  struct Piece {  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills the spans that are used
+    std::array<iovec, kMaxSges> spans;
+    Spans data;
+    bool is_direct = true;
+    std::vector<std::byte> staged;
+  };
+
   // A plain request, stored or not.
   struct Plain {
     const Operation& operation;
@@ -55,20 +63,22 @@ class Requester final : private Backlog {
   bool relay(const Plain& request);
   bool relay_stored(SendWqe& wqe);
   bool advance(SendWqe& wqe);
-  [[nodiscard]] bool is_held_back() const { return qp_.hears_first && !qp_.established; }
+  [[nodiscard]] bool is_held_back() const { return qp_.hears_first && qp_.established == 0; }
   bool is_waiting();
   [[nodiscard]] bool is_above_link_mtu(const Operation& operation) const;
   bool step(SendWqe& wqe);
   std::optional<bool> let_observers_interfere(SendWqe& wqe);
   void let_next_overtake(const SendWqe& wqe);
   bool change_window(SendWqe& wqe);
-  // Finds the request's buffers, and pages in `piece` of them. If `is_tentative`, a bad key is no finding.
-  ibv_wc_status gather(SendWqe& wqe, iovec* spans, Spans piece, bool is_tentative) const;
-  [[nodiscard]] Spans next_piece(const SendWqe& wqe, const iovec* spans) const;
+  // Finds the request's buffers. If `is_tentative`, a bad key is no finding.
+  ibv_wc_status gather(SendWqe& wqe, Piece& piece, uint32_t offset, uint32_t length, bool is_tentative) const;
+  ibv_wc_status find_next_piece(SendWqe& wqe, Piece& piece, bool is_tentative) const;
+  // As Backlog::copy, for regions that are not all direct.
+  bool copy_indirectly(SendWqe& wqe, uint32_t offset, std::span<std::byte> bytes) const;
   [[nodiscard]] uint32_t local_rights(const Operation& operation) const;
   const Envelope& address(SendWqe& wqe);
-  Reply transmit(SendWqe& wqe, const iovec* spans, Refusal* refusal = nullptr);
-  Reply transmit_observed(SendWqe& wqe, const iovec* spans);
+  Reply transmit(SendWqe& wqe, Piece& piece, Refusal* refusal = nullptr);
+  Reply transmit_observed(SendWqe& wqe, Piece& piece);
   bool on_reply(SendWqe& wqe, const Reply& reply);
   bool on_no_answer();
   bool on_not_ready(SendWqe& wqe, uint8_t timer);

@@ -25,12 +25,15 @@ const Operation* Requester::take_up(uint32_t position, bool fetch_is_unfinished)
 
 bool Requester::copy(uint32_t position, uint32_t offset, std::span<std::byte> bytes) {
   SendWqe& wqe = *queue_.unfinished(position);
-  std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
-  const Spans piece{spans.data(), offset, bytes.size()};
-  if (gather(wqe, spans.data(), piece, position != 0) != IBV_WC_SUCCESS) return false;
+  Piece piece;
+  if (gather(wqe, piece, offset, bytes.size(), position != 0) != IBV_WC_SUCCESS) return false;
   const bool fetches = wqe.operation.fetches();
-  copy_spans(fetches ? Direction::kOutOfHost : Direction::kIntoHost, os::address_of(bytes.data()), piece,
-             fetches && offset + bytes.size() == wqe.operation.length);
+  if (piece.is_direct) {
+    copy_spans(fetches ? Direction::kOutOfHost : Direction::kIntoHost, os::address_of(bytes.data()), piece.data,
+               fetches && offset + bytes.size() == wqe.operation.length);
+  } else if (!copy_indirectly(wqe, offset, bytes)) {
+    return false;
+  }
   if (fetches && observed()) ++own_.arrivals;
   return true;
 }

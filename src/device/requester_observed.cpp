@@ -46,26 +46,26 @@ void Requester::let_next_overtake(const SendWqe& wqe) {
   if (interference.is_lost || interference.status != IBV_WC_SUCCESS || operation.forced_status != IBV_WC_SUCCESS)
     return;
 
-  std::array<iovec, kMaxSges> spans;  // NOLINT(cppcoreguidelines-pro-type-member-init): gather fills what is used
+  Piece piece;
   next->operation.is_trial = true;
-  next->is_delivered = gather(*next, spans.data(), next_piece(*next, spans.data()), true) == IBV_WC_SUCCESS &&
-                       transmit(*next, spans.data()).verdict == Verdict::kDone;
+  next->is_delivered = find_next_piece(*next, piece, true) == IBV_WC_SUCCESS && piece.is_direct &&
+                       transmit(*next, piece).verdict == Verdict::kDone;
   next->operation.is_trial = false;
   if (!next->is_delivered) return;
   advance_psn(operation);
   notify(&Observer::on_delivered, pair_, *next, address(*next));
 }
 
-[[gnu::noinline]] Reply Requester::transmit_observed(SendWqe& wqe, const iovec* spans) {
+[[gnu::noinline]] Reply Requester::transmit_observed(SendWqe& wqe, Piece& piece) {
   Refusal refusal;  // NOLINT(cppcoreguidelines-pro-type-member-init): too large to clear for every request
   refusal.cause = Cause::kNone;
   refusal.is_hearsay = false;
-  const bool is_relayed = wqe.is_plain && wqe.operation.forced_status == IBV_WC_SUCCESS && !wqe.is_taken_up &&
-                          attempt_.offset == 0 && attempt_.pending_since == os::Instant{} &&
+  const bool is_relayed = wqe.is_plain && piece.is_direct && wqe.operation.forced_status == IBV_WC_SUCCESS &&
+                          !wqe.is_taken_up && attempt_.offset == 0 && attempt_.pending_since == os::Instant{} &&
                           !is_above_link_mtu(wqe.operation) &&
-                          link_->relay(attributes_, wqe.operation, os::address_of(spans->iov_base));
+                          link_->relay(attributes_, wqe.operation, os::address_of(piece.spans[0].iov_base));
   const Reply reply = is_relayed ? Reply{Verdict::kDone, 0, wqe.operation.length}
-                                 : transmit(wqe, spans, own_.is_checked ? &refusal : nullptr);
+                                 : transmit(wqe, piece, own_.is_checked ? &refusal : nullptr);
   if (reply.verdict == Verdict::kDone) {
     if (wqe.operation.fetches()) ++own_.arrivals;
     if (attempt_.offset + reply.bytes >= wqe.operation.length)

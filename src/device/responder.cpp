@@ -3,6 +3,7 @@
 #include "device/copy.h"
 #include "device/cq_ring.h"
 #include "device/grh.h"
+#include "device/landing.h"
 #include "device/receive_ring.h"
 #include "device/rubbish.h"
 #include "device/scene.h"
@@ -17,6 +18,7 @@ Cause cause_of(Moved moved) {
     case Moved::kDone: return Cause::kNone;
     case Moved::kFault: return Cause::kUnmapped;
     case Moved::kFaultInSpans: return Cause::kRequesterUnmapped;
+    case Moved::kCancelled: return Cause::kTryAgain;
     default: return Cause::kUnreachable;
   }
 }
@@ -63,6 +65,8 @@ class Responder {
       : host_(host),
         qp_(qp),
         queues_(queues),
+        found_{qp},
+        found_queues_{queues, &queues == &qp ? found_.generation : queues.state.generation()},
         xrc_(target),
         request_(request),
         envelope_(request.envelope),
@@ -75,11 +79,11 @@ class Responder {
     if (cause == Cause::kNone) cause = finish();
     const Reply reply = cause == Cause::kNone ? Reply{Verdict::kDone, 0, static_cast<uint32_t>(request_.data.length)}
                                               : turn_down(cause);
-    if (receive_ && !receives().park(*receive_, qp_, queues_)) fail_receive(IBV_WC_WR_FLUSH_ERR);
+    if (receive_ && !park()) fail_receive(IBV_WC_WR_FLUSH_ERR);
     return reply;
   } catch (const std::system_error&) {
     // Part of the host's segment cannot be mapped here. The receive is not to be lost for that.
-    if (receive_) receives().park(*receive_, qp_, queues_);
+    if (receive_) park();
     throw;
   }
 
@@ -90,6 +94,14 @@ class Responder {
     return {host_, host_.segment().at<ReceiveQueueRecord>(queues_.receives)};
   }
 
+  bool park() { return receives().park(*receive_, found_, found_queues_, agent_.id); }
+  bool set(ResponderField& field, uint32_t value) const { return field.set(found_.generation, value); }
+  void set_flag(ResponderField& flag) const {
+    if (flag == 0) set(flag, 1);
+  }
+  bool fail_qp() { return host_.fail_qp(qp_, found_.generation); }
+  void raise(ibv_event_type event) { host_.raise(qp_, found_.generation, event); }
+
   Cause begin() {
     PortRecord& port = xrc_ == nullptr ? host_.header().ports.at(qp_.port) : xrc_->port;
     Cause cause = check_arrival(qp_, port, envelope_);
@@ -99,12 +111,13 @@ class Responder {
     if (cause == Cause::kNone && xrc_ != nullptr) cause = check_srq();
     if (cause == Cause::kNone && !op_.is_send()) cause = check_remote_access();
     if (cause != Cause::kNone) return cause;
+    if (!op_.is_send() && qp_.has_carried != 0 && !land_carried_bytes(host_, found_, agent_)) return Cause::kTryAgain;
     const bool needs_receive = op_.is_send() || (op_.has_immediate() && request_.is_last());
     if (needs_receive) {
       if (receives().record().failed) [[unlikely]]
         return sabotage(IBV_WC_REM_OP_ERR);
       if (!take_receive()) return Cause::kNoReceive;
-      if (const uint8_t forced = receives().wqe(*receive_).forced_status; forced != IBV_WC_SUCCESS) [[unlikely]]
+      if (const uint8_t forced = receives().wqe(receive_->slot).forced_status; forced != IBV_WC_SUCCESS) [[unlikely]]
         return sabotage(forced);
     }
     if (!op_.invalidates() || !request_.is_last()) return Cause::kNone;
@@ -120,8 +133,7 @@ class Responder {
   Cause check_srq() {
     if (queues_.type != kXrcSrq || queues_.xrc_domain != qp_.xrc_domain) return Cause::kUnknownSrq;
     if (qp_.parked_receive != 0 && xrc_->parked_srq != envelope_.srq_num) return Cause::kSrqChanged;
-    xrc_->parked_srq = envelope_.srq_num;
-    return Cause::kNone;
+    return set(xrc_->parked_srq, envelope_.srq_num) ? Cause::kNone : Cause::kNotReceiving;
   }
 
   Cause begin_datagram(PortRecord& port) {
@@ -130,7 +142,7 @@ class Responder {
       return Cause::kWrongQkey;
     }
     if (op_.length > mtu_bytes(qp_.mtu)) return Cause::kUnequalMtus;
-    return turn_.take(host_, qp_, agent_) ? Cause::kNone : Cause::kTurnTaken;
+    return turn_.take(host_, qp_, agent_) ? Cause::kNone : Cause::kTryAgain;
   }
 
   Cause begin_connected() {
@@ -138,15 +150,15 @@ class Responder {
       // UC takes up the sender's PSN at the start of each message.
       if (is_reliable() && request_.psn != qp_.expected_psn) return Cause::kWrongPsn;
       if (request_.offset != 0 && request_.offset != qp_.placed) return Cause::kWrongPsn;
-      qp_.has_heard_neighbour = true;
-    } else if (qp_.has_heard_neighbour) {
+      set_flag(qp_.has_heard_neighbour);
+    } else if (qp_.has_heard_neighbour != 0) {
       return Cause::kWrongPeer;
     } else if (request_.defect != Cause::kNone) {
       return request_.defect;
     }
-    if (!qp_.established) [[unlikely]] {
-      qp_.established = true;
-      if (qp_.state == IBV_QPS_RTR) host_.raise(qp_, IBV_EVENT_COMM_EST);
+    if (qp_.established == 0) [[unlikely]] {
+      set(qp_.established, 1);
+      if (qp_.state == IBV_QPS_RTR) raise(IBV_EVENT_COMM_EST);
       if (qp_.hears_first) host_.call_attention(qp_.task);
     }
     // Every packet but a message's last must be exactly one MTU long, and none may be longer.
@@ -163,31 +175,33 @@ class Responder {
     if (op_.length == 0) return Cause::kNone;
     const Access access =
         check_access(host_, KeyUse::kRemote, queues_.pd, rights, {op_.remote_address, op_.length, op_.rkey});
-    target_ = {access.place.region, access.place.address + request_.offset};
+    target_ = access.place;
+    target_.address += request_.offset;
     if (access.cause != Cause::kNone) return access.cause;
     if (target_.region->qp_num != 0 && target_.region->qp_num != qp_.qp_num) return Cause::kWrongQp;
     // A zero-based region may begin at any address.
     return op_.is_atomic() && target_.address % kAtomicBytes != 0 ? Cause::kMisaligned : Cause::kNone;
   }
 
-  bool take_receive() { return (receive_ = receives().take(qp_, queues_, agent_.id)).has_value(); }
+  bool take_receive() { return (receive_ = receives().take(found_, found_queues_, agent_.id)).has_value(); }
 
   Cause place() {
     if (op_.is_send()) return place_in_receive();
     if (op_.length == 0) return Cause::kNone;
     if (!op_.is_atomic()) {
       const Direction direction = op_.is_read() ? Direction::kOutOfHost : Direction::kIntoHost;
-      return cause_of(host_.move(direction, target_, request_.data, request_.is_last()));
+      return cause_of(host_.move(direction, target_, request_.data, request_.is_last(), agent_));
     }
+    os::require(request_.data.length == kAtomicBytes, EIO);
     uint64_t original = 0;
     const Moved moved = host_.apply(target_, op_, original);
-    if (moved == Moved::kDone) copy_spans(Direction::kOutOfHost, os::address_of(&original), request_.data, true);
+    if (moved == Moved::kDone) Word(original).scatter(request_.data);
     return cause_of(moved);
   }
 
   Cause place_in_receive() {
     const ReceiveRing ring = receives();
-    ReceiveWqe& wqe = ring.wqe(*receive_);
+    ReceiveWqe& wqe = ring.wqe(receive_->slot);
     const uint32_t start = is_datagram() ? kGrhBytes : 0;
     if (uint64_t{start} + op_.length > ring.capacity(wqe)) return Cause::kReceiveTooSmall;
 
@@ -195,11 +209,9 @@ class Responder {
       grh_ = envelope_.global ? make_grh(envelope_, op_) : rubbish<decltype(grh_)>();
       grh_length_ = kGrhBytes;
     }
-    if (grh_length_ + op_.length <= kMaxCarried) {
-      const Cause cause = prepare_to_carry(ring, wqe, start - grh_length_);
-      if (cause != Cause::kUnreachable) return cause;
-      carried_length_ = 0;
-    }
+    if (grh_length_ + op_.length <= most_to_carry(host_, qp_, agent_) &&
+        prepare_to_carry(ring, wqe, start - grh_length_))
+      return Cause::kNone;
     const iovec ahead{grh_.data(), grh_length_};
     const Spans header{&ahead, 0, grh_length_};
     const Cause cause = header.length == 0 ? Cause::kNone : scatter(ring, wqe, 0, header, false);
@@ -210,19 +222,20 @@ class Responder {
   Cause scatter(const ReceiveRing& ring, ReceiveWqe& wqe, uint64_t offset, Spans data, bool ends_message) {
     return ring.scatter(wqe, KeyUse::kLocal, offset, data.length, [&](Place place, uint32_t length) {
       const Spans part = data.take(length);
-      return cause_of(host_.move(Direction::kIntoHost, place, part, ends_message && data.length == 0));
+      return cause_of(host_.move(Direction::kIntoHost, place, part, ends_message && data.length == 0, agent_));
     });
   }
 
-  // kUnreachable for a buffer that is paged on demand: the poll could not report that it is gone.
-  Cause prepare_to_carry(const ReceiveRing& ring, ReceiveWqe& wqe, uint32_t offset) {
+  // False unless the poll can be expected to store them with one copy.
+  bool prepare_to_carry(const ReceiveRing& ring, ReceiveWqe& wqe, uint32_t offset) {
+    const std::optional<ibv_sge> sink = ring.sink_for(wqe, offset, grh_length_ + request_.data.length);
+    if (!sink || sink->length == 0 || request_.offset != 0 || !request_.is_last()) return false;
+    const Access access = check_access(host_, KeyUse::kLocal, ring.record().pd, IBV_ACCESS_LOCAL_WRITE, *sink);
+    if (access.cause != Cause::kNone || !access.place.is_direct()) return false;
+    if (!access.place.region->has_carried_bytes) access.place.region->has_carried_bytes = true;
     carried_offset_ = offset;
-    carried_length_ = grh_length_ + request_.data.length;
-    return ring.scatter(wqe, KeyUse::kLocal, offset, carried_length_, [](Place place, uint32_t /*length*/) {
-      if (place.region->is_on_demand()) return Cause::kUnreachable;
-      if (!place.region->has_carried_bytes) place.region->has_carried_bytes = true;
-      return Cause::kNone;
-    });
+    carried_length_ = sink->length;
+    return true;
   }
 
   Cause finish() {
@@ -230,17 +243,20 @@ class Responder {
     if (request_.is_sequenced) {
       if (!request_.is_last()) return Cause::kNone;
     } else if (!is_datagram()) {
-      qp_.placed = request_.is_last() ? 0 : request_.offset + request_.data.length;
+      const uint32_t placed = request_.is_last() ? 0 : request_.offset + request_.data.length;
+      if (qp_.placed != placed && !set(qp_.placed, placed)) return Cause::kNotReceiving;
       if (!request_.is_last()) return Cause::kNone;
-      qp_.expected_psn = op_.psn_after(request_.psn, envelope_.mtu);
+      if (!set(qp_.expected_psn, op_.psn_after(request_.psn, envelope_.mtu))) return Cause::kNotReceiving;
     }
     if (!receive_) return Cause::kNone;
     // Nobody need be awaited: only this QP could use the window.
     if (window_ != nullptr) window_->key |= RegionRecord::kRevoked;
     const bool is_added =
-        receives().complete(*receive_, queues_, agent_, op_.solicited, [&](Cell cell) { describe(cell); });
+        receives().complete(*receive_, found_queues_, agent_, op_.solicited, [&](Cell cell) { describe(cell); });
     receive_.reset();
-    return is_added ? Cause::kNone : Cause::kCqOverrun;
+    if (!is_added) return found_queues_.is_current() ? Cause::kCqOverrun : Cause::kNotReceiving;
+    if (carried_length_ != 0) note_carried(host_, found_, host_.segment().at<CqRecord>(qp_.recv_cq));
+    return Cause::kNone;
   }
 
   void describe(Cell cell) const {
@@ -259,13 +275,13 @@ class Responder {
   }
 
   void fail_receive(ibv_wc_status status) {
-    receives().complete_in_error(*receive_, queues_, agent_, status, xrc_ == nullptr ? 0 : envelope_.dest_qp);
+    receives().complete_in_error(*receive_, found_queues_, agent_, status, xrc_ == nullptr ? 0 : envelope_.dest_qp);
     receive_.reset();
   }
 
   // The QP is in ERR before the completion shows, so that whoever polls it finds the QP there.
   Verdict fail_with_completion(ibv_wc_status status, Verdict verdict) {
-    host_.fail_qp(qp_);
+    fail_qp();
     fail_receive(status);
     return verdict;
   }
@@ -273,7 +289,7 @@ class Responder {
   // UC and UD drop what RC would object to.
   Verdict object(ibv_event_type event, Verdict verdict) {
     if (!is_reliable()) return Verdict::kNoAnswer;
-    if (host_.fail_qp(qp_)) host_.raise(qp_, event);
+    if (fail_qp()) raise(event);
     return verdict;
   }
 
@@ -293,14 +309,19 @@ class Responder {
           forced_status_, forced_status_ == IBV_WC_LOC_LEN_ERR ? Verdict::kInvalidRequest : Verdict::kOperationError);
     if (forced_status_ == IBV_WC_REM_ACCESS_ERR) return object(IBV_EVENT_QP_ACCESS_ERR, Verdict::kAccessError);
     if (forced_status_ == IBV_WC_REM_INV_REQ_ERR) return object(IBV_EVENT_QP_REQ_ERR, Verdict::kInvalidRequest);
-    if (host_.fail_qp(qp_)) host_.raise(qp_, IBV_EVENT_QP_FATAL);
+    if (fail_qp()) raise(IBV_EVENT_QP_FATAL);
     return Verdict::kOperationError;
   }
 
   [[gnu::cold, gnu::noinline]] Reply turn_down(Cause cause) {
     if (op_.is_trial) return {Verdict::kNoAnswer};
+    // What a responder has seen since the owner stopped waiting for it may be half changed.
+    const bool is_stale =
+        !found_.is_current() || (agent_.announcement != nullptr && agent_.announcement->is_cancelled());
+    if (is_stale && cause != Cause::kCqOverrun) return {Verdict::kPending};
     // First, since the refusal changes the QP and may have its owner tear everything down.
-    const Scene scene{host_, qp_, queues_, xrc_ == nullptr ? host_.header().ports.at(qp_.port) : xrc_->port, receive_};
+    const Scene scene{host_, qp_, queues_, xrc_ == nullptr ? host_.header().ports.at(qp_.port) : xrc_->port,
+                      receive_ ? std::optional(receive_->slot) : std::nullopt};
     record_refusal(scene, request_, cause);
     return {refuse(cause), qp_.min_rnr_timer, 0, cause};
   }
@@ -328,10 +349,10 @@ class Responder {
       case Cause::kNoReadDepth:
       case Cause::kMisaligned: return object(IBV_EVENT_QP_ACCESS_ERR, Verdict::kInvalidRequest);
       case Cause::kCqOverrun:
-        fail_for_overrun(host_, qp_, host_.segment().at<CqRecord>(queues_.recv_cq));
+        fail_for_overrun(host_, qp_, found_.generation, host_.segment().at<CqRecord>(queues_.recv_cq));
         return Verdict::kOperationError;
       case Cause::kRequesterUnmapped: return Verdict::kLocalFault;
-      case Cause::kTurnTaken: return Verdict::kPending;
+      case Cause::kTryAgain: return Verdict::kPending;
       case Cause::kUnreachable: return Verdict::kUnreachable;
       default: return Verdict::kNoAnswer;
     }
@@ -340,6 +361,8 @@ class Responder {
   Host& host_;
   QpRecord& qp_;
   QpRecord& queues_;
+  FoundQp found_;
+  FoundQp found_queues_;
   XrcTargetRecord* xrc_;
   const Request& request_;
   const Envelope& envelope_;
@@ -348,7 +371,7 @@ class Responder {
   Turn turn_;
   Place target_{};
   RegionRecord* window_ = nullptr;  // to invalidate
-  std::optional<uint32_t> receive_;
+  std::optional<TakenWqe> receive_;
   ibv_wc_status forced_status_ = IBV_WC_SUCCESS;
   uint8_t carried_offset_ = 0;
   uint8_t carried_length_ = 0;
@@ -372,7 +395,7 @@ Reply respond(Host& host, XrcTargetRecord& target, QpRecord* srq, const Request&
 
 void flush_parked(Host& host, QpRecord& srq, uint32_t parked_receive, uint32_t target_num, const Agent& agent) {
   ReceiveRing ring(host, host.segment().at<ReceiveQueueRecord>(srq.receives));
-  ring.complete_in_error(parked_receive - 1, srq, agent, IBV_WC_WR_FLUSH_ERR, target_num);
+  ring.complete_in_error({parked_receive - 1}, {srq}, agent, IBV_WC_WR_FLUSH_ERR, target_num);
 }
 
 }  // namespace softhca::device

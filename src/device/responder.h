@@ -32,6 +32,18 @@ inline void describe_arrival(const Envelope& envelope, const Operation& operatio
   cqe.flags = operation.has_immediate() ? IBV_WC_WITH_IMM : 0;
 }
 
+// The longest SEND that may wait for its poll. One that must land before a later request waits only to spare another
+// process a system call.
+inline uint32_t most_to_carry(const Host& host, const QpRecord& qp, const Agent& agent) {
+  return qp.lands_before_rdma && agent.id == host.id() ? 0 : std::min<uint32_t>(qp.max_carried, kMaxCarried);
+}
+
+// After adding a completion with carried bytes, for a later request or a deregistration to find them.
+inline void note_carried(Host& host, FoundQp qp, const CqRecord& cq) {
+  if (qp.record.lands_before_rdma && qp.record.has_carried == 0) qp.record.has_carried.set(qp.generation, 1);
+  host.header().carrying_cqs.add(cq.index % SharedSet::kCapacity);
+}
+
 // For the checker of a host whose memory a request has changed. After the bytes and within the announcement, so that
 // the checker sees one or the other.
 inline void count_arrival(Header& host) {

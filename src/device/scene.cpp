@@ -29,7 +29,7 @@ Refusal describe_scene(const Scene& scene, const Request& request, Cause cause) 
                   .psn = request.psn,
                   .process = scene.host.id(),
                   .ledger = scene.host.header().ledger,
-                  .state = static_cast<uint8_t>(qp.state.load()),
+                  .state = static_cast<uint8_t>(ibv_qp_state{qp.state}),
                   .type = qp.type,
                   .mtu = qp.mtu,
                   .access = qp.access,

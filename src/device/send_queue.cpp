@@ -114,7 +114,7 @@ uint32_t SendQueue::max_sges(const SendWqe& wqe) const {
 }
 
 uint32_t SendQueue::find_faults(const ibv_send_wr& request, const SendWqe& wqe, uint64_t length) {
-  const ibv_qp_state state = qp_.state.load(std::memory_order_relaxed);
+  const ibv_qp_state state = qp_.state;
   const bool lacks_address = qp_.type == IBV_QPT_UD && wqe.operation.is_send() && request.wr.ud.ah == nullptr;
   const bool lacks_window = wqe.operation.opcode == IBV_WR_BIND_MW && request.bind_mw.mw == nullptr;
   uint32_t faults = 0;

@@ -63,6 +63,10 @@ void SharedReceiveQueue::fail() {
 }
 
 void SharedReceiveQueue::attend() {
+  if (queue_.record().has_returned_wqes) {
+    const std::unique_lock lock(queue_, std::try_to_lock);
+    lock ? queue_.repost_returned() : task_.attend_soon();
+  }
   if (queue_.record().failed && !std::exchange(failure_reported_, true)) {
     owner().events().raise(this, {.element = {.srq = this}, .event_type = IBV_EVENT_SRQ_ERR});
   }

@@ -45,7 +45,7 @@ const RegionRecord* Windows::region_for(const Window& window, const WindowBindin
 }
 
 std::optional<ibv_wc_status> Windows::bind(const QpRecord& qp, const WindowBinding& binding,
-                                           std::optional<Change>& change, const Membership& members) {
+                                           std::optional<Change>& change, const Agent& agent) {
   const std::lock_guard lock(mutex_);
   Window* window = find(qp, binding.rkey);
   if (window == nullptr) return IBV_WC_MW_BIND_ERR;
@@ -59,7 +59,7 @@ std::optional<ibv_wc_status> Windows::bind(const QpRecord& qp, const WindowBindi
     record_of(window->index).key |= RegionRecord::kRevoked;
     change = Change{Announcers(own_.header()), window->binds};
   }
-  if (!change->users.have_left(members)) return std::nullopt;
+  if (!change->users.have_left(agent)) return std::nullopt;
   if (region != nullptr) publish(*window, *region, binding, tied_to_qp ? qp.qp_num.load() : 0);
   return IBV_WC_SUCCESS;
 }
@@ -79,14 +79,13 @@ void Windows::publish(Window& window, const RegionRecord& region, const WindowBi
   record.iova = (binding.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : binding.address;
   record.length = binding.length;
   record.address = region.address + (binding.address - region.iova);
-  record.extents = region.extents;
-  record.extent_count = region.extent_count;
+  record.region = index;
   // Nothing compares this word with a window's key, which may be 0.
   record.key = 1;
 }
 
 std::optional<ibv_wc_status> Windows::invalidate(const QpRecord& qp, uint32_t rkey, std::optional<Change>& change,
-                                                 const Membership& members) {
+                                                 const Agent& agent) {
   if (!change) {
     const std::lock_guard lock(mutex_);
     const Window* window = find(qp, rkey);
@@ -96,7 +95,7 @@ std::optional<ibv_wc_status> Windows::invalidate(const QpRecord& qp, uint32_t rk
     record_of(window->index).key |= RegionRecord::kRevoked;
     change = Change{Announcers(own_.header()), window->binds};
   }
-  return change->users.have_left(members) ? std::optional(IBV_WC_SUCCESS) : std::nullopt;
+  return change->users.have_left(agent) ? std::optional(IBV_WC_SUCCESS) : std::nullopt;
 }
 
 RegionRecord* find_invalidable(Records& host, const QpRecord& qp, uint32_t rkey) {

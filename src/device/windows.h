@@ -37,9 +37,9 @@ class Windows {
 
   // Each gives the request's status, or nothing if it must be called again, with the same `change`.
   std::optional<ibv_wc_status> bind(const QpRecord& qp, const WindowBinding& binding, std::optional<Change>& change,
-                                    const Membership& members);
+                                    const Agent& agent);
   std::optional<ibv_wc_status> invalidate(const QpRecord& qp, uint32_t rkey, std::optional<Change>& change,
-                                          const Membership& members);
+                                          const Agent& agent);
 
  private:
   struct Window {

@@ -9,6 +9,7 @@ XrcEntrance::XrcEntrance(Context& context, XrcDomain& domain, CompletionQueue& c
       queue_(queue),
       record_(process_.qps()),
       srq_num_(process_.fabric().bind_qp(record_.index())) {
+  record_->begin_generation(first_generation(record_.generation()));
   record_->index = record_.index();
   record_->task = queue.record().task;
   record_->pd = queue.record().pd;
@@ -17,7 +18,7 @@ XrcEntrance::XrcEntrance(Context& context, XrcDomain& domain, CompletionQueue& c
   record_->recv_cq = cq.record_offset();
   record_->receives = queue.record_offset();
   try {
-    cq.attach(record_.index(), {.receives = &queue}, queue.record().depth);
+    cq.attach(record_.index(), {.receives = &queue, .record = &*record_}, queue.record().depth);
   } catch (const std::exception&) {
     process_.fabric().unbind_qp(srq_num_);
     throw;
@@ -33,6 +34,7 @@ XrcEntrance::~XrcEntrance() {
 void XrcEntrance::shut() {
   record_->qp_num = 0;
   process_.await_announcers(Subject::qp(record_.index()));
+  record_->begin_generation();
   cq_->purge(record_.index());
 }
 

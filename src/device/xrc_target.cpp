@@ -30,7 +30,7 @@ void XrcTarget::modify(const ibv_qp_attr& wanted, int mask) {
     address_envelope(owner(), envelope, qp_type, next, mask);
     tell_responder(owner(), qp, envelope, next, mask);
     if ((mask & IBV_QP_PORT) != 0) record_.port.take_addresses(owner().port(next.port_num));
-  } while (!qp.state.compare_exchange_strong(from, next.qp_state));
+  } while (!qp.state.move(from, next.qp_state));
   record_.attributes = next;
   if ((mask & IBV_QP_STATE) != 0) state = next.qp_state;
 
@@ -44,16 +44,15 @@ void XrcTarget::modify(const ibv_qp_attr& wanted, int mask) {
 }
 
 void XrcTarget::stop_responding() {
-  await_announcer(record_.responder, owner().process().fabric().members());
-  flush_parked_receive();
-}
-
-void XrcTarget::flush_parked_receive() {
-  const uint32_t srq_num = record_.parked_srq;
+  const Agent agent = owner().process().agent();
+  evict_announcer(record_.responder, agent);
+  // A responder can name its SRQ only within its generation, so one that may still copy is announced where that is.
+  record_.qp.begin_generation();
+  record_.parked_srq.begin(record_.qp.state.generation());
   const uint32_t parked = record_.qp.parked_receive.exchange(0);
-  if (parked == 0) return;
-  owner().process().fabric().create_link()->visit(srq_num, [&](Host& host, QpRecord& entrance) {
-    flush_parked(host, entrance, parked, qp_num, owner().process().agent());
+  owner().process().fabric().create_link()->visit(record_.parked_srq, [&](Host& host, QpRecord& entrance) {
+    await_announcers_of_others(host.header(), Subject::qp(entrance.index), agent);
+    if (parked != 0) flush_parked(host, entrance, parked, qp_num, agent);
   });
 }
 

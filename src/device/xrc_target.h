@@ -22,7 +22,6 @@ class XrcTarget : public ibv_qp, public Object {
 
  private:
   void stop_responding();
-  void flush_parked_receive();
 
   Use<XrcDomain> domain_;
   Charge charge_;

@@ -1,7 +1,6 @@
 #include "os/datagram_socket.h"
 
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -32,8 +31,7 @@ sockaddr_un unix_address(const std::string& path) {
 }
 
 DatagramSocket::DatagramSocket()
-    : socket_(set_aside(Fd(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))))),
-      interruption_(set_aside(Fd(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))))) {}
+    : socket_(set_aside(Fd(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))))) {}
 
 void DatagramSocket::bind(const std::string& path) {
   const sockaddr_un address = unix_address(path);
@@ -77,27 +75,18 @@ bool DatagramSocket::receive(std::span<std::byte> message, Fds& fds) {
   }
 }
 
-bool DatagramSocket::wait(Instant deadline, std::array<int, 3> others) {
+bool DatagramSocket::wait(Instant deadline, WakeupPipe& wakeups, std::array<int, 3> others) {
   using namespace std::chrono_literals;
   const Duration left = std::max(deadline - Clock::now(), Duration::zero());
   const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s) / 1ns};
-  std::array<pollfd, 5> watched{{{socket_.get(), POLLIN},
-                                 {interruption_.get(), POLLIN},
-                                 {others[0], POLLIN},
-                                 {others[1], POLLIN},
-                                 {others[2], POLLIN}}};
+  std::array<pollfd, 5> watched{
+      {{socket_.get(), POLLIN}, {wakeups.fd(), POLLIN}, {others[0], POLLIN}, {others[1], POLLIN}, {others[2], POLLIN}}};
   const int ready = ppoll(watched.data(), watched.size(), deadline == kNever ? nullptr : &timeout, nullptr);
-  eventfd_t count = 0;
-  if ((watched[1].revents & POLLIN) != 0) eventfd_read(interruption_.get(), &count);
+  if ((watched[1].revents & POLLIN) != 0) wakeups.clear();
   // The program closed our descriptors. Nobody can wake us now, and we must not spin.
   if (std::any_of(watched.begin(), watched.end(), [](const pollfd& one) { return (one.revents & POLLNVAL) != 0; }))
     std::this_thread::sleep_for(10ms);
   return ready != 0;
-}
-
-bool DatagramSocket::interrupt() {
-  const CancellationBlock uncancellable;
-  return eventfd_write(interruption_.get(), 1) == 0;
 }
 
 }  // namespace softhca::os

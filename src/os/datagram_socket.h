@@ -8,7 +8,7 @@
 #include <string>
 
 #include "os/clock.h"
-#include "os/fd.h"
+#include "os/wakeup_pipe.h"
 
 namespace softhca::os {
 
@@ -17,7 +17,7 @@ sockaddr_un unix_address(const std::string& path);
 // A Unix datagram socket that can carry descriptors. Only `wait` blocks.
 class DatagramSocket {
  public:
-  static constexpr size_t kMaxFds = 2;
+  static constexpr size_t kMaxFds = 3;
   using Fds = std::array<Fd, kMaxFds>;
 
   DatagramSocket();
@@ -31,19 +31,14 @@ class DatagramSocket {
   // False once nothing is queued. Messages of another size are discarded.
   bool receive(std::span<std::byte> message, Fds& fds);
 
-  // Also ends once one of `others` that is not negative is readable. False if it has lasted until the deadline.
-  bool wait(Instant deadline, std::array<int, 3> others);
-  // Ends another thread's wait, even if the socket's path has been removed or can no longer be reached.
-  bool interrupt();
+  // Also ends once the pipe is woken, or one of `others` that is not negative is readable. False if it has lasted until
+  // the deadline.
+  bool wait(Instant deadline, WakeupPipe& wakeups, std::array<int, 3> others);
 
-  void close() {
-    socket_.reset();
-    interruption_.reset();
-  }
+  void close() { socket_.reset(); }
 
  private:
   Fd socket_;
-  Fd interruption_;
 };
 
 }  // namespace softhca::os

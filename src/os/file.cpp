@@ -32,6 +32,11 @@ FileRef refer_to(int fd) {
   return {fd, status.st_ino};
 }
 
+bool still_refers(const FileRef& file) {
+  struct stat status {};
+  return fstat(file.fd, &status) == 0 && status.st_ino == file.inode;
+}
+
 Fd reopen(pid_t pid, const FileRef& file, int flags) {
   const std::string path = "/proc/" + std::to_string(pid) + "/fd/" + std::to_string(file.fd);
   struct stat status {};

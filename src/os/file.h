@@ -17,6 +17,8 @@ struct FileRef {
 };
 
 FileRef refer_to(int fd);
+// For a descriptor of this process: false if the program has closed it, and perhaps opened another file there.
+bool still_refers(const FileRef& file);
 
 // Opens, through /proc, what `pid` has open. Empty if that is refused or the descriptor has been reused.
 Fd reopen(pid_t pid, const FileRef& file, int flags);

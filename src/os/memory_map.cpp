@@ -28,7 +28,8 @@ Mapping::Kind kind_of(std::string_view name, bool shared) {
     return shared ? Mapping::Kind::kAdopted : Mapping::Kind::kGivenBack;
   }
   const bool anonymous = name.empty() || name == "[heap]" || name.starts_with("[anon:");
-  return anonymous && !shared ? Mapping::Kind::kAnonymous : Mapping::Kind::kOther;
+  if (shared) return Mapping::Kind::kShared;
+  return anonymous ? Mapping::Kind::kAnonymous : Mapping::Kind::kPrivate;
 }
 
 int protection_of(bool read, bool write, bool execute) {

@@ -19,7 +19,8 @@ struct Mapping {
     kAnonymous,  // private, and not the main stack
     kAdopted,    // shared, onto a file of adopted pages
     kGivenBack,  // private, onto a hole in such a file
-    kOther,
+    kPrivate,    // any other that is private
+    kShared,
   };
 
   Range range;
@@ -29,6 +30,7 @@ struct Mapping {
   uint64_t offset;
   size_t page_bytes = page_size();  // the listing does not tell huge pages
 
+  [[nodiscard]] bool is_shared() const { return kind == Kind::kAdopted || kind == Kind::kShared; }
   [[nodiscard]] Mapping within(Range bounds) const {
     Mapping part = *this;
     part.range = range.within(bounds);

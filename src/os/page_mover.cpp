@@ -8,6 +8,7 @@
 
 #include "os/file.h"
 #include "os/thread.h"
+#include "os/tools.h"
 
 namespace softhca::os {
 namespace {
@@ -60,6 +61,13 @@ bool read_data(const Mapping& pages, int fd, uintptr_t to) {
 bool map_privately(const Mapping& pages, int fd) {
   return map_pages(pages.range.begin, pages.range.size(), pages.protection, MAP_PRIVATE | MAP_FIXED, fd,
                    pages.offset) != 0;
+}
+
+// So that pages which were never used stay out of memory. The bytes may include a sanitizer's red zones.
+[[gnu::no_sanitize("address", "thread")]] void copy_nonzero_words(uint64_t* to, const uint64_t* from, size_t bytes) {
+  for (size_t i = 0; i < bytes / sizeof *to; ++i) {
+    if (from[i] != 0) to[i] = from[i];
+  }
 }
 
 }  // namespace
@@ -132,6 +140,36 @@ void replace_with_copy(Mapping pages, int fd, Range copy) {
   } else if (pages.protection != kReadWrite) {
     protect_pages(pages.range, pages.protection);
   }
+}
+
+uintptr_t take_pages(const Mapping& pages) {
+  const size_t size = pages.range.size();
+  const uintptr_t to = map_pages_afar(size, PROT_NONE);
+  if (to == 0) return 0;
+  constexpr int kMove = MREMAP_MAYMOVE | MREMAP_FIXED;
+  if ((pages.is_shared() ? remap_pages({pages.range.begin, pages.range.begin}, size, kMove, to)
+                         : remap_pages(pages.range, size, kMove | MREMAP_DONTUNMAP, to)) == 0) {
+    unmap_pages({to, to + size});
+    return 0;
+  }
+  return to;
+}
+
+uintptr_t copy_pages(const Mapping& pages) {
+  const HiddenFromValgrind hidden;
+  const bool is_closed = (pages.protection & PROT_READ) == 0;
+  if (is_closed) protect_pages(pages.range, PROT_READ);
+  const uintptr_t to =
+      advise_pages(pages.range, MADV_POPULATE_READ) ? map_pages_afar(pages.range.size(), kReadWrite) : 0;
+  if (to != 0)
+    copy_nonzero_words(pointer_to<uint64_t>(to), pointer_to<uint64_t>(pages.range.begin), pages.range.size());
+  if (is_closed) protect_pages(pages.range, pages.protection);
+  return to;
+}
+
+bool put_pages_back(const Mapping& pages, uintptr_t from) {
+  const size_t size = pages.range.size();
+  return remap_pages({from, from + size}, size, MREMAP_MAYMOVE | MREMAP_FIXED, pages.range.begin) != 0;
 }
 
 }  // namespace softhca::os

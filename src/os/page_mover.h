@@ -1,4 +1,4 @@
-// Exchanging what is behind a range of this process's pages, while their addresses and contents stay.
+// Exchanging what is behind a range of this process's pages.
 // None of these stores to the heap, which the pages may be part of. Where `fd` is -1 the file has been lost, and the
 // pages are read through their mapping.
 #pragma once
@@ -25,5 +25,12 @@ bool detach_from_file(Mapping pages, int fd);
 Range copy_of(const Mapping& pages, int fd);
 // Puts that copy, or without one a copy-on-write view of the file, in the mapping's place.
 void replace_with_copy(Mapping pages, int fd, Range copy);
+
+// For pages that the program is giving up. Each returns another address at which they are now, or 0. Their own address
+// stays mapped. `take_pages` leaves a private mapping empty, and maps shared pages a second time.
+uintptr_t take_pages(const Mapping& pages);
+uintptr_t copy_pages(const Mapping& pages);
+// Undoes take_pages for a private mapping.
+bool put_pages_back(const Mapping& pages, uintptr_t from);
 
 }  // namespace softhca::os

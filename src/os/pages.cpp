@@ -4,6 +4,10 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "os/error.h"
 
 namespace softhca::os {
@@ -11,24 +15,64 @@ namespace {
 
 uintptr_t address_or_zero(long result) { return result == -1 ? 0 : result; }
 
+template <class... Arguments>
+long call(long number, Arguments... arguments) {
+  const bool was_set = std::exchange(is_own_mapping_call, true);
+  // The compiler takes `syscall` for a function that cannot come back into this library and read the flag.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  const long result = syscall(number, arguments...);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  is_own_mapping_call = was_set;
+  return result;
+}
+
 }  // namespace
 
+bool kernel_copies_whole(size_t bytes) {
+#if defined(__x86_64__)
+  // With fast short REP MOVSB, Linux copies by that one instruction. Without it, by words of 8 bytes and then by bytes.
+  static const bool has_fsrm = [] {
+    constexpr unsigned kFsrm = 1 << 4;
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;  // NOLINT(readability-isolate-declaration)
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx & kFsrm) != 0;
+  }();
+  return has_fsrm || bytes == 8;
+#elif defined(__aarch64__)
+  return bytes <= 8;
+#else
+  return bytes == sizeof(long);
+#endif
+}
+
 uintptr_t map_pages(uintptr_t address, size_t length, int protection, int flags, int fd, uint64_t offset) {
-  return address_or_zero(syscall(SYS_mmap, address, length, long{protection}, long{flags}, long{fd}, offset));
+  return address_or_zero(call(SYS_mmap, address, length, long{protection}, long{flags}, long{fd}, offset));
 }
 
 uintptr_t remap_pages(Range from, size_t length, int flags, uintptr_t to) {
-  return address_or_zero(syscall(SYS_mremap, from.begin, from.size(), length, long{flags}, to));
+  return address_or_zero(call(SYS_mremap, from.begin, from.size(), length, long{flags}, to));
 }
 
-void unmap_pages(Range range) { syscall(SYS_munmap, range.begin, range.size()); }
+void unmap_pages(Range range) { call(SYS_munmap, range.begin, range.size()); }
 
 bool protect_pages(Range range, int protection) {
-  return syscall(SYS_mprotect, range.begin, range.size(), long{protection}) == 0;
+  return call(SYS_mprotect, range.begin, range.size(), long{protection}) == 0;
 }
 
-bool advise_pages(Range range, int advice) {
-  return syscall(SYS_madvise, range.begin, range.size(), long{advice}) == 0;
+bool advise_pages(Range range, int advice) { return call(SYS_madvise, range.begin, range.size(), long{advice}) == 0; }
+
+uintptr_t map_pages_afar(size_t length, int protection) {
+  constexpr uint64_t kDistance = uint64_t{1} << 36;
+  static std::atomic<uint64_t> used;
+  // Only a hint. The kernel puts new mappings right below the libraries.
+  const uintptr_t hint =
+      round_down(address_of(&used), page_size()) - 2 * kDistance + used.fetch_add(length) % kDistance;
+  return map_pages(hint, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
+}
+
+uintptr_t current_break() { return call(SYS_brk, 0L); }
+
+bool is_locked(Range range) {
+  return syscall(SYS_msync, range.begin, range.size(), long{MS_ASYNC | MS_INVALIDATE}) != 0 && errno == EBUSY;
 }
 
 bool is_mapped(Range range) { return syscall(SYS_msync, range.begin, range.size(), long{MS_ASYNC}) == 0; }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -32,6 +33,18 @@ inline void prefetch_for_write(const void* address) {
 #endif
 }
 
+// Earlier stores become visible before later ones. ThreadSanitizer refuses the standard fence.
+inline void order_stores() {
+#if defined(__x86_64__) || defined(__SANITIZE_THREAD__)
+  std::atomic_signal_fence(std::memory_order_release);
+#else
+  std::atomic_thread_fence(std::memory_order_release);
+#endif
+}
+
+// Whether process_vm_writev and process_vm_readv move an aligned word of that many bytes with one access.
+bool kernel_copies_whole(size_t bytes);
+
 struct Range {
   uintptr_t begin = 0;
   uintptr_t end = 0;
@@ -45,6 +58,9 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
+// Set while this thread makes one of the calls below, which softhca's own hook on `syscall` must pass over.
+inline thread_local bool is_own_mapping_call = false;
+
 // The mapping calls, made without libc: UCX hooks libc's and would take ours for the program's.
 // Those that return an address return 0, with errno set, on failure.
 uintptr_t map_pages(uintptr_t address, size_t length, int protection, int flags, int fd = -1, uint64_t offset = 0);
@@ -53,7 +69,15 @@ void unmap_pages(Range range);
 bool protect_pages(Range range, int protection);
 bool advise_pages(Range range, int advice);
 
+// The same for anonymous memory, placed far from the program's, which may count on the holes that it has made.
+uintptr_t map_pages_afar(size_t length, int protection);
+
+// The kernel's, which libc's may lag behind.
+uintptr_t current_break();
+
 bool is_mapped(Range range);
+// Whether any of it is locked, as by mlock.
+bool is_locked(Range range);
 
 // Whether the page at `address` can be read or written, found out without a signal. Faults the page in.
 bool probe_page(uintptr_t address, bool write);

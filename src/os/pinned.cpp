@@ -1,13 +1,16 @@
 #include "os/pinned.h"
 
 #include <fcntl.h>
+#include <linux/major.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <string_view>
 
 #include "os/file.h"
-#include "os/memlock.h"
 
 namespace softhca::os {
 namespace {
@@ -23,19 +26,41 @@ bool counts_pinned_pages() {
   return value != std::string_view::npos && status[value] != '0';
 }
 
-bool has_io_uring() {
+// Terminals, and the likes of /dev/null, do no DMA.
+bool is_device(const struct stat& file) {
+  const unsigned number = major(file.st_rdev);
+  const bool is_terminal =
+      number == TTY_MAJOR || number == TTYAUX_MAJOR ||
+      (number >= UNIX98_PTY_SLAVE_MAJOR && number < UNIX98_PTY_SLAVE_MAJOR + UNIX98_PTY_MAJOR_COUNT);
+  return S_ISCHR(file.st_mode) && number != MEM_MAJOR && !is_terminal;
+}
+
+bool has_such_a_file() {
   const std::string directory = "/proc/self/fd/";
   for (const std::string& name : list_directory(directory)) {
-    std::array<char, 32> target{};
-    const ssize_t length = readlink((directory + name).c_str(), target.data(), target.size());
-    if (length > 0 && std::string_view(target.data(), length) == "anon_inode:[io_uring]") return true;
+    const std::string path = directory + name;
+    std::array<char, 32> buffer{};
+    const std::string_view target(buffer.data(),
+                                  std::max<ssize_t>(readlink(path.c_str(), buffer.data(), buffer.size()), 0));
+    struct stat file {};
+    if (target == "anon_inode:[io_uring]" || target == "anon_inode:[userfaultfd]" ||
+        target.starts_with("anon_inode:[vfio") || (stat(path.c_str(), &file) == 0 && is_device(file)))
+      return true;
   }
   return false;
 }
 
+// An AIO context has no descriptor, and an io_uring needs none once it is mapped.
+bool has_such_a_ring() {
+  std::ifstream mappings("/proc/self/maps");
+  for (std::string line; std::getline(mappings, line);) {
+    if (line.ends_with("/[aio] (deleted)") || line.ends_with("[io_uring]")) return true;
+  }
+  return !mappings.eof();
+}
+
 }  // namespace
 
-// io_uring does not count the pages of a process that has CAP_IPC_LOCK.
-bool may_have_pinned_pages() { return counts_pinned_pages() || (has_ipc_lock() && has_io_uring()); }
+bool may_have_pinned_pages() { return counts_pinned_pages() || has_such_a_file() || has_such_a_ring(); }
 
 }  // namespace softhca::os

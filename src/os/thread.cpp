@@ -1,5 +1,6 @@
 #include "os/thread.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -7,9 +8,28 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
+#include <cerrno>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <span>
+#include <string_view>
+
+#include "os/fd.h"
 
 namespace softhca::os {
+namespace {
+
+// Empty, with errno set, on failure.
+std::string_view read_task_file(pid_t process, pid_t thread, const char* name, std::span<char> buffer) {
+  std::snprintf(buffer.data(), buffer.size(), "/proc/%d/task/%d/%s", process, thread, name);
+  const Fd file(static_cast<int>(syscall(SYS_openat, long{AT_FDCWD}, buffer.data(), O_RDONLY | O_CLOEXEC)));
+  const long size = file ? syscall(SYS_read, long{file.get()}, buffer.data(), buffer.size()) : 0;
+  return {buffer.data(), static_cast<size_t>(std::max(size, 0L))};
+}
+
+}  // namespace
 
 SignalBlock::SignalBlock() {
   sigset_t all;
@@ -43,6 +63,26 @@ std::optional<unsigned> thread_count() {
   struct stat tasks {};
   if (stat("/proc/self/task", &tasks) != 0 || tasks.st_nlink <= 2) return std::nullopt;
   return tasks.st_nlink - 2;
+}
+
+bool is_at_rest(pid_t process, pid_t thread) {
+  const CancellationBlock uncancellable;
+  std::array<char, 128> buffer{};
+  const std::string_view line = read_task_file(process, thread, "stat", buffer);
+  if (line.empty()) return errno == ENOENT && !read_task_file(process, process, "stat", buffer).empty();
+  // The state follows the thread's name, which may hold any character.
+  const char state = line[std::min(line.rfind(')') + 2, line.size() - 1)];
+  if (state != 'S' && state != 'D') return state != 'R';
+  // A copy sleeps in D, as does a thread in the first cgroup freezer. It sleeps in S only for a userfaultfd.
+  const std::string_view place = read_task_file(process, thread, "wchan", buffer);
+  return state == 'S' ? place != "handle_userfault" : place.ends_with("refrigerator");
+}
+
+uint64_t pid_namespace() {
+  std::array<char, 16> own{};
+  struct stat status {};
+  const bool is_shown = readlink("/proc/self", own.data(), own.size() - 1) > 0 && std::atoi(own.data()) == getpid();
+  return is_shown && stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
 }
 
 }  // namespace softhca::os

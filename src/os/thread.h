@@ -1,6 +1,9 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <csignal>
+#include <cstdint>
 #include <optional>
 
 namespace softhca::os {
@@ -30,6 +33,13 @@ class CancellationBlock {
 };
 
 std::optional<unsigned> thread_count();
+
+// Whether a thread is stopped, frozen, asleep or gone, and so not in the middle of a copy by the kernel. False if /proc
+// does not tell. It allocates nothing.
+bool is_at_rest(pid_t process, pid_t thread);
+
+// Names this process's PID namespace. 0 unless /proc shows that namespace.
+uint64_t pid_namespace();
 
 // The calling thread wakes on time, and from Linux 6.12 on it then takes the core from one that spins.
 void ask_for_short_turns();

@@ -1,5 +1,5 @@
 add_library(softhca_preload SHARED
-  abi.cpp buffer_verbs.cpp cq_verbs.cpp device_verbs.cpp exit_hooks.cpp instruments.cpp memory_hooks.cpp memory_verbs.cpp
+  abi.cpp buffer_verbs.cpp cq_verbs.cpp device_verbs.cpp exit_hooks.cpp instruments.cpp memory_verbs.cpp
   qp_verbs.cpp runtime.cpp unsupported_verbs.cpp wr_verbs.cpp xrc_verbs.cpp)
 set_target_properties(softhca_preload PROPERTIES OUTPUT_NAME softhca LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(softhca_preload PRIVATE softhca_check softhca_fault softhca_trace softhca_roce ${CMAKE_DL_LIBS})
@@ -15,6 +15,7 @@ if(NOT SOFTHCA_SANITIZE)
   target_compile_definitions(softhca_preload PRIVATE SOFTHCA_PRIVATE_RUNTIME)
 endif()
 
+add_subdirectory(hooks)
 add_subdirectory(testing)
 add_subdirectory(ucma)
 add_subdirectory(view)

@@ -50,7 +50,7 @@ struct Runtime {
   }
 
   fabric::Settings settings{variable("SOFTHCA_FABRIC", "default"), variable("SOFTHCA_NODE", "default"),
-                            adopt_policy(variable("SOFTHCA_ADOPT", "auto")), take_notice};
+                            adopt_policy(variable("SOFTHCA_ADOPT", "never")), take_notice};
   adapter::MemlockSetting memlock = adapter::parse_memlock(variable("SOFTHCA_MEMLOCK", ""));
   std::optional<adapter::Netdev> netdev;
   std::deque<device::Device> devices;
@@ -101,7 +101,6 @@ void after_first_thread(void* /*value*/) {
 }
 
 [[gnu::constructor]] void at_load() {
-  // As early as can be: the child's handlers run in this order, and none may store to pages that are still shared.
   pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
   pthread_key_t key{};
   if (pthread_key_create(&key, after_first_thread) == 0) pthread_setspecific(key, &runtime);

@@ -30,7 +30,6 @@ struct RegionHistory {
   os::Relaxed<StackId> deregistered;
   os::Relaxed<StackId> unmapped;
   os::Relaxed<bool> is_gone;
-  os::Relaxed<bool> is_listed;
 };
 
 struct QpHistory {

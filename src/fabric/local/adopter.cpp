@@ -1,13 +1,13 @@
 #include "fabric/local/adopter.h"
 
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <numeric>
 
 #include "fabric/local/adopted_calls.h"
 #include "os/memory_check.h"
 #include "os/page_mover.h"
+#include "os/page_settings.h"
 #include "os/pinned.h"
 #include "os/thread.h"
 #include "os/tools.h"
@@ -42,17 +42,20 @@ bool may_be_stack(const os::Mapping& mapping, const std::optional<os::Mapping>& 
          below->range.size() <= kLargestGuard;
 }
 
+// The adopter whose lock this thread holds for a fork.
+thread_local Adopter* forking_adopter = nullptr;
+
 }  // namespace
 
-Adopter::Adopter(AdoptPolicy policy)
-    : policy_(policy),
-      file_(os::set_aside(os::create_memfd(os::kAdoptedFileName.data()))),
-      inode_(os::refer_to(fd()).inode),
+Adopter::Adopter(AdoptPolicy policy, device::Header& header)
+    // Memcheck forgets what it knew of pages that are mapped anew.
+    : policy_(policy == AdoptPolicy::kAuto && os::under_valgrind() ? AdoptPolicy::kNever : policy),
+      header_(header),
+      file_(policy_ == AdoptPolicy::kNever ? os::Fd() : os::set_aside(os::create_memfd(os::kAdoptedFileName.data()))),
+      inode_(file_ ? os::refer_to(fd()).inode : 0),
       free_slots_(kMaxRuns) {
   map_.keep_aside();
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
-  // Memcheck forgets what it knew of pages that are mapped anew.
-  if (policy == AdoptPolicy::kAuto && os::under_valgrind()) policy_ = AdoptPolicy::kNever;
 }
 
 Adopter::~Adopter() {
@@ -65,13 +68,20 @@ size_t Adopter::check_memory(os::Range bytes, bool write) {
 }
 
 bool Adopter::wants_more() {
-  if (policy_ == AdoptPolicy::kNever || free_slots_.empty()) return false;
+  if (policy_ == AdoptPolicy::kNever || !mapping_calls_are_seen || free_slots_.empty()) return false;
   if (policy_ == AdoptPolicy::kAlways) return true;
   const os::Instant start = os::Clock::now();
   if (paid_until_ > start || !is_single_threaded()) return false;
   const bool pinned = os::may_have_pinned_pages();
   charge(start);
   return !pinned;
+}
+
+bool Adopter::has_settings(const os::Mapping& mapping) {
+  const os::Instant start = os::Clock::now();
+  const std::optional<os::PageSettings> settings = os::PageSettings::at(mapping.range.begin);
+  charge(start);
+  return !settings || !settings->are_default();
 }
 
 // Each moment spent on moving pages is paid off by so many spent otherwise.
@@ -103,13 +113,14 @@ std::vector<os::Mapping> Adopter::mappings_in(os::Range pages) {
     const bool unfit = mapping.protection != (PROT_READ | PROT_WRITE) || may_be_stack(mapping, below) ||
                        // A region over the whole heap has our own state in it, which the progress thread uses.
                        mapping.range.within(pages).contains(os::address_of(this));
-    if (mapping.kind == Kind::kAnonymous && unfit) mapping.kind = Kind::kOther;
+    if (mapping.kind == Kind::kAnonymous && unfit) mapping.kind = Kind::kPrivate;
     parts.push_back(mapping.within(pages));
   }
   return parts;
 }
 
 std::vector<device::Extent> Adopter::expose(os::Range bytes, bool peers_have_access) {
+  if (policy_ == AdoptPolicy::kNever) return {};
   const std::lock_guard lock(mutex_);
   const os::Range pages = bytes.touched_pages();
   std::vector<os::Range> uncovered;
@@ -122,7 +133,7 @@ std::vector<device::Extent> Adopter::expose(os::Range bytes, bool peers_have_acc
   std::vector<device::Extent> extents;
   for (const os::Mapping& mapping : mappings) {
     if (is_ours(mapping)) find_runs(mapping, extents);
-    if (mapping.kind != Kind::kAnonymous) continue;
+    if (mapping.kind != Kind::kAnonymous || uncovered.empty() || has_settings(mapping)) continue;
     for (const os::Range gap : uncovered) adopt(gap.within(mapping.range), extents);
   }
   regions_.add(pages);
@@ -159,9 +170,10 @@ void Adopter::adopt(os::Range pages, std::vector<device::Extent>& extents) {
   if (!os::resize_file(fd(), end)) return;
   next_offset_ = end;
   const auto place = runs_.emplace(pages.end, run).first;
-  note_adopted(pages);
+  note_adopted(pages, file());
   if (os::move_into_file(pages, fd(), run.offset)) {
     free_slots_.pop_back();
+    header_.has_adopted_pages = true;
     extents.push_back({pages, pages, run.offset, run.slot});
   } else {
     runs_.erase(place);
@@ -170,6 +182,7 @@ void Adopter::adopt(os::Range pages, std::vector<device::Extent>& extents) {
 }
 
 void Adopter::withdraw(os::Range bytes) {
+  if (policy_ == AdoptPolicy::kNever) return;
   const std::lock_guard lock(mutex_);
   const os::Range pages = bytes.touched_pages();
   regions_.remove(pages);
@@ -181,8 +194,7 @@ void Adopter::withdraw(os::Range bytes) {
 
 // A program that closes every descriptor must still get its pages back, and its children their own.
 void Adopter::notice_lost_file() {
-  struct stat status {};
-  if (!file_ || (fstat(fd(), &status) == 0 && status.st_ino == inode_)) return;
+  if (!file_ || os::still_refers(file())) return;
   file_.disown();
   map_.reopen();
   map_.keep_aside();
@@ -206,28 +218,45 @@ std::vector<os::Mapping> Adopter::find_pages(const Run& run) {
   return found;
 }
 
+std::optional<bool> Adopter::replace_pages(const Run& run, bool alone) {
+  const std::optional<uint64_t> calls = NoCallsOnAdopted::calls_so_far();
+  if (!calls) return std::nullopt;
+  std::vector<std::pair<os::Mapping, os::PageSettings>> parts;
+  for (const os::Mapping& part : find_pages(run)) {
+    // Pages that the program has moved may have been registered again where they are now.
+    os::require(!regions_.touches(part.range), EBUSY);
+    parts.emplace_back(part, os::PageSettings::at(part.range.begin).value_or(os::PageSettings()));
+  }
+  // A handler's call would wait for us for ever.
+  const os::SignalBlock no_signals;
+  const NoCallsOnAdopted no_calls(*calls);
+  if (!no_calls) return std::nullopt;
+  bool file_is_unused = true;
+  for (const auto& [part, settings] : parts) {
+    if (!(alone ? os::move_out_of_file(part, fd()) : os::detach_from_file(part, fd()))) file_is_unused = false;
+    settings.apply_to(part.range);
+  }
+  return file_is_unused;
+}
+
 // A run that cannot be given back now stays as it is, which is safe.
 Adopter::Runs::iterator Adopter::give_back(Runs::iterator place, bool alone) {
+  constexpr int kAttempts = 400;
   const os::Instant start = os::Clock::now();
   const Run run = place->second;
   notice_lost_file();
-  std::vector<os::Mapping> parts;
+  std::optional<bool> file_is_unused;
   try {
-    parts = find_pages(run);
+    os::Backoff backoff;
+    for (int attempt = 0; attempt < kAttempts && !(file_is_unused = replace_pages(run, alone)); ++attempt)
+      backoff.pause();
   } catch (const std::exception&) {
     return std::next(place);
   }
-  // Pages that the program has moved may have been registered again where they are now.
-  if (std::any_of(parts.begin(), parts.end(), [&](const os::Mapping& part) { return regions_.touches(part.range); })) {
-    return std::next(place);
-  }
-
-  bool file_is_unused = true;
-  for (const os::Mapping& part : parts) {
-    if (!(alone ? os::move_out_of_file(part, fd()) : os::detach_from_file(part, fd()))) file_is_unused = false;
-  }
-  if (file_is_unused) os::punch_hole(fd(), run.offset, run.range.size() + kRoomToGrow);
+  if (!file_is_unused) return std::next(place);
+  if (*file_is_unused) os::punch_hole(fd(), run.offset, run.range.size() + kRoomToGrow);
   free_slots_.push_back(run.slot);
+  header_.has_adopted_pages = runs_.size() > 1;
   charge(start);
   return runs_.erase(place);
 }
@@ -235,16 +264,25 @@ Adopter::Runs::iterator Adopter::give_back(Runs::iterator place, bool alone) {
 void Adopter::before_fork() {
   mutex_.lock();
   notice_lost_file();
-  if (!runs_.empty()) snapshot_.take(map_, fd(), inode_);
+  if (!runs_.empty()) forking_adopter = this;
 }
 
-void Adopter::after_fork_in_parent() {
-  snapshot_.discard();
-  mutex_.unlock();
+void Adopter::take_snapshot() {
+  if (Adopter* own = forking_adopter) own->snapshot_.take(own->map_, own->fd(), own->inode_);
 }
+
+void Adopter::discard_snapshot() {
+  if (Adopter* own = std::exchange(forking_adopter, nullptr)) own->snapshot_.discard();
+}
+
+void Adopter::restore_snapshot() {
+  forget_calls_in_child();
+  if (Adopter* own = std::exchange(forking_adopter, nullptr)) own->snapshot_.restore(own->fd());
+}
+
+void Adopter::after_fork_in_parent() { mutex_.unlock(); }
 
 void Adopter::after_fork_in_child() {
-  snapshot_.restore(fd());
   file_.reset();
   map_.close();
   mutex_.unlock();

@@ -19,12 +19,13 @@ class Adopter {
  public:
   static constexpr uint32_t kMaxRuns = 1024;
 
-  explicit Adopter(AdoptPolicy policy);
+  Adopter(AdoptPolicy policy, device::Header& header);
   Adopter(const Adopter&) = delete;
   Adopter& operator=(const Adopter&) = delete;
   ~Adopter();
 
-  [[nodiscard]] int fd() const { return file_.get(); }
+  // Its descriptor is negative if nothing is ever adopted.
+  [[nodiscard]] os::FileRef file() const { return {fd(), inode_}; }
 
   size_t check_memory(os::Range bytes, bool write);
   std::vector<device::Extent> expose(os::Range bytes, bool peers_have_access);
@@ -34,6 +35,10 @@ class Adopter {
   void before_fork();
   void after_fork_in_parent();
   void after_fork_in_child();
+  // Between those, and within all of the program's own fork handlers, which may store to the pages.
+  static void take_snapshot();
+  static void discard_snapshot();
+  static void restore_snapshot();
 
  private:
   struct Run {
@@ -43,7 +48,9 @@ class Adopter {
   };
   using Runs = std::map<uintptr_t, Run>;  // by the end of the range. They do not overlap
 
+  [[nodiscard]] int fd() const { return file_.get(); }
   [[nodiscard]] bool wants_more();
+  [[nodiscard]] bool has_settings(const os::Mapping& mapping);
   [[nodiscard]] std::vector<os::Mapping> mappings_in(os::Range pages);
   void adopt(os::Range pages, std::vector<device::Extent>& extents);
   void find_runs(const os::Mapping& mapping, std::vector<device::Extent>& extents) const;
@@ -52,9 +59,12 @@ class Adopter {
   void notice_lost_file();
   // `alone`: no other thread can be storing to the pages.
   Runs::iterator give_back(Runs::iterator place, bool alone);
+  // Nothing if the program has changed its mappings meanwhile. Otherwise whether the file's bytes are no longer needed.
+  std::optional<bool> replace_pages(const Run& run, bool alone);
   void charge(os::Instant start);
 
   AdoptPolicy policy_;
+  device::Header& header_;
   os::Fd file_;
   uint64_t inode_;
   uint64_t next_offset_ = 0;

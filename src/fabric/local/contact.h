@@ -8,9 +8,11 @@ namespace softhca::fabric {
 // How to reach a member.
 struct Contact {
   os::FileRef segment;
-  os::FileRef pages;
+  os::FileRef wakeups;
+  os::FileRef pages;  // its descriptor is negative if the member adopts none
   os::Offset mailbox;
   uintptr_t header_address;
+  uint64_t pid_namespace;
 };
 
 }  // namespace softhca::fabric

@@ -14,19 +14,25 @@ LocalFabric::LocalFabric(const Settings& settings)
       arena_(*segment_),
       header_(arena_, sizeof(device::Header)),
       mailbox_(arena_),
-      adopter_(settings.adopt),
+      adopter_(settings.adopt, header_.as<device::Header>()),
       id_(registry_.reserve(prepare_contact())),
-      socket_(registry_, id_),
-      own_(segment_, id_, socket_),
-      guarded_(segment_, id_, socket_, arena_),
-      peers_(registry_, socket_) {
+      socket_(registry_, id_, wakeups_),
+      own_(segment_, id_, socket_, memory_),
+      guarded_(segment_, id_, socket_, memory_, arena_),
+      peers_(registry_, socket_, own_) {
   let_peers_copy(settings.fabric);
 }
 
 Contact LocalFabric::prepare_contact() {
   auto& header = header_.as<device::Header>();
   os::randomize(header.secret);
-  return {os::refer_to(segment_->fd()), os::refer_to(adopter_.fd()), mailbox_.offset(), os::address_of(&header)};
+  return {os::refer_to(segment_->fd()), os::refer_to(wakeups_.fd()), adopter_.file(), mailbox_.offset(),
+          os::address_of(&header),      os::pid_namespace()};
+}
+
+void LocalFabric::join() noexcept {
+  own_.header().progress_thread = gettid();
+  registry_.enter(id_);
 }
 
 void LocalFabric::leave() {
@@ -50,9 +56,10 @@ void LocalFabric::read_messages() {
   Message message{};
   for (os::DatagramSocket::Fds fds; socket_.receive(message, fds);) {
     if (message.kind == Message::Kind::kWantFiles) {
-      socket_.send(message.from, Message::Kind::kFiles, std::array{segment_->fd(), adopter_.fd()});
+      const std::array files{segment_->fd(), wakeups_.fd(), adopter_.file().fd};
+      socket_.send(message.from, Message::Kind::kFiles, std::span(files).first(files.back() < 0 ? 2 : 3));
     } else if (message.kind == Message::Kind::kFiles) {
-      peers_.receive_files(message.from, {std::move(fds[0]), std::move(fds[1])});
+      peers_.receive_files(message.from, {std::move(fds[0]), std::move(fds[1]), std::move(fds[2])});
     }
   }
   // After the messages, so that the wake-up for a notice is not taken without it.
@@ -79,6 +86,8 @@ void LocalFabric::after_fork_in_child() {
   peers_.close_in_child();
   peers_.unlock();
   socket_.close_in_child();
+  wakeups_.close();
+  memory_.close_in_child();
   segment_->close_in_child();
   registry_.close_in_child();
 }

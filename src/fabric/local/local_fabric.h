@@ -23,7 +23,7 @@ class LocalFabric : public device::Fabric {
   os::Arena& arena() override { return arena_; }
   [[nodiscard]] const device::Membership& members() const override { return registry_; }
 
-  void join() noexcept override { registry_.enter(id_); }
+  void join() noexcept override;
   void leave() override;
   void sleep(os::Instant deadline) override { sleep_watching(deadline, -1, -1); }
   void read_messages() override;
@@ -66,7 +66,7 @@ class LocalFabric : public device::Fabric {
   // Another way to act on this process.
   template <class Host>
   std::unique_ptr<Host> make_host() {
-    return std::make_unique<Host>(segment_, id_, socket_);
+    return std::make_unique<Host>(segment_, id_, socket_, memory_);
   }
 
  private:
@@ -81,6 +81,8 @@ class LocalFabric : public device::Fabric {
   os::Block header_;
   Mailbox mailbox_;
   Adopter adopter_;
+  os::OwnMemory memory_;
+  os::WakeupPipe wakeups_;
   ProcessId id_;
   MemberSocket socket_;
   OwnHost own_;

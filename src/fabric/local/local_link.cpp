@@ -5,23 +5,43 @@ namespace softhca::fabric {
 using device::Reply;
 using device::Verdict;
 
-LocalLink::~LocalLink() {
-  forget_target();
-  peers_.forget_the_dead();
-}
+LocalLink::~LocalLink() { forget_target(); }
 
 void LocalLink::forget_target() {
   const os::CancellationBlock uncancellable;
   outbox_.leave_peer();
   circuit_.reset();
+  if (target_.peer && task_) target_.peer->remove_user(*task_);
+  const ProcessId process = target_.process;
   target_ = {};
+  peers_.forget_if_dead(process);
+}
+
+// A reply that it left before it died is still to be collected.
+void LocalLink::forget_dead_peer() {
+  if (target_.peer && !outbox_.is_waiting() && !registry_.is_alive(target_.process)) forget_target();
+}
+
+// The status says only "general error", so the cause is printed.
+Reply LocalLink::give_up(const std::exception& failure, uint32_t qp_num) {
+  const QpOwner owner = registry_.find_qp(qp_num);
+  // A responder that was stopped may have come back to queues that are gone.
+  const bool is_gone = owner.process == 0 || (target_.qp != nullptr && target_.qp->qp_num != qp_num);
+  forget_target();
+  if (is_gone) return {.verdict = Verdict::kNoAnswer, .cause = device::Cause::kNoSuchQp};
+  static std::atomic<ProcessId> last_named;
+  if (last_named.exchange(owner.process) != owner.process) {
+    const bool lacks_room = dynamic_cast<const os::SetupError*>(&failure) == nullptr;
+    os::warn("a request fails, because " + registry_.describe(owner.process) + " cannot be reached: " + failure.what() +
+             (lacks_room ? ", while mapping its queues; see ulimit -v and vm.max_map_count" : ""));
+  }
+  return {Verdict::kUnreachable};
 }
 
 Verdict LocalLink::resolve(uint32_t qp_num) {
   const QpOwner owner = registry_.find_qp(qp_num);
   if (owner.process == 0 || !registry_.is_alive(owner.process)) {
     forget_target();
-    peers_.forget_the_dead();
     return Verdict::kNoAnswer;
   }
   if (owner.process != target_.process) {
@@ -30,6 +50,7 @@ Verdict LocalLink::resolve(uint32_t qp_num) {
     if (!is_own) target_.peer = peers_.find(owner.process);
     target_.host = is_own ? &own_ : target_.peer.get();
     if (target_.host == nullptr) return Verdict::kPending;
+    if (target_.peer && task_) target_.peer->add_user(*task_);
     target_.process = owner.process;
     target_.member = &registry_.member(owner.process);
   }
@@ -99,8 +120,8 @@ bool LocalLink::is_cut(const device::Envelope& envelope, bool has_target) const 
     if (outcome == Outcome::kCarried) meter_.count_again(terms.envelope, operation);
     if (outcome != Outcome::kOverran) return outcome == Outcome::kCarried;
     failure_ = {.verdict = Verdict::kOperationError, .cause = device::Cause::kCqOverrun};
-  } catch (const std::exception&) {
-    failure_ = {Verdict::kUnreachable};
+  } catch (const std::exception& failure) {
+    failure_ = give_up(failure, terms.envelope.dest_qp);
   }
   circuit_.reset();
   return false;
@@ -159,10 +180,8 @@ Reply LocalLink::send(const device::Request& request) {
     if (lacks_srq) return xrc_targets_.respond(own_, nullptr, request, agent_);
     return {.verdict = found,
             .cause = registry_.find_qp(qp_num).process == 0 ? device::Cause::kNoSuchQp : device::Cause::kPeerGone};
-  } catch (const std::exception&) {
-    // Out of address space for the peer's segment, or that is damaged.
-    forget_target();
-    return {Verdict::kUnreachable};
+  } catch (const std::exception& failure) {
+    return give_up(failure, record_number(request.envelope));
   }
 }
 
@@ -183,7 +202,7 @@ Reply LocalLink::deliver(const device::Request& request) {
                                          registry_);
     if (!announced) return {Verdict::kPending};
     habit_ = announced.habit();
-    const Reply reply = respond(*target_.host, *target_.qp, xrc_targets_, request, agent_);
+    const Reply reply = respond(*target_.host, *target_.qp, xrc_targets_, request, {agent_.id, registry_, &announced});
     if (reply.verdict == Verdict::kDone && device::has_one_peer(request.envelope.qp_type))
       open_circuit(request.envelope);
     if (reply.verdict != Verdict::kUnreachable) return reply;

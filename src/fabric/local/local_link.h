@@ -38,6 +38,8 @@ class LocalLink final : public device::Link {
     failure_.reset();
     next_member_ = 0;
   }
+  void set_task(device::TaskId task) override { task_ = task; }
+  void forget_dead_peer() override;
   [[nodiscard]] pid_t last_pid() const override { return target_.peer ? target_.peer->pid() : getpid(); }
   void visit(uint32_t qp_num, const std::function<void(device::Host&, device::QpRecord&)>& visit) override;
 
@@ -61,6 +63,7 @@ class LocalLink final : public device::Link {
   [[nodiscard]] bool is_cut(const device::Envelope& envelope, bool has_target) const;
   void open_circuit(const device::Envelope& envelope);
   void forget_target();
+  device::Reply give_up(const std::exception& failure, uint32_t qp_num);
 
   const Registry& registry_;
   const std::atomic<bool>& has_had_outage_ = registry_.has_had_outage();
@@ -68,6 +71,7 @@ class LocalLink final : public device::Link {
   device::Host& own_;
   XrcTargets& xrc_targets_;
   device::Agent agent_;
+  std::optional<device::TaskId> task_;
   Target target_;
   std::optional<device::Circuit> circuit_;  // to `target_`, which has answered this link
   device::Announcement::Habit habit_;

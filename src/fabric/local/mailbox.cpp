@@ -7,7 +7,7 @@ namespace softhca::fabric {
 namespace {
 
 constexpr uint32_t kLetters = 64;
-constexpr uint32_t kLetterBytes = 128 << 10;
+constexpr uint32_t kLetterBytes = device::kMaxStagedPiece;
 // So that one stopped process cannot take them all.
 constexpr uint32_t kLettersPerProcess = 8;
 

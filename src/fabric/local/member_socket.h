@@ -11,16 +11,24 @@ struct Message {
   enum class Kind : uint32_t {
     kWake,
     kWantFiles,  // from a process that /proc does not let in
-    kFiles,      // the segment and the adopted pages
+    kFiles,      // those of Peer::Files
   };
   Kind kind;
   ProcessId from;
 };
 
+// For a member whose socket has been removed, with the rest of a directory.
+inline bool wake_through_proc(const Registry& registry, ProcessId member) {
+  const os::CancellationBlock uncancellable;
+  const os::Fd pipe = os::WakeupPipe::open(registry.pid_of(member), registry.member(member).contact.wakeups);
+  return pipe && os::WakeupPipe::wake(pipe.get());
+}
+
 // A member's socket in the fabric's directory.
 class MemberSocket {
  public:
-  MemberSocket(const Registry& registry, ProcessId self) : registry_(registry), self_(self) {
+  MemberSocket(const Registry& registry, ProcessId self, os::WakeupPipe& wakeups)
+      : registry_(registry), self_(self), wakeups_(wakeups) {
     socket_.bind(registry.socket_path(self));
   }
 
@@ -29,14 +37,16 @@ class MemberSocket {
     return socket_.send(registry_.socket_path(to), std::as_bytes(std::span(&message, 1)), fds);
   }
 
-  bool wake(ProcessId member) { return member == self_ ? wake_self() : send(member, Message::Kind::kWake); }
-  bool wake_self() { return socket_.interrupt() || wake_from_outside(); }
+  bool wake(ProcessId member) {
+    return member == self_ ? wake_self() : send(member, Message::Kind::kWake) || wake_through_proc(registry_, member);
+  }
+  bool wake_self() { return os::WakeupPipe::wake(wakeups_.fd()) || wake_from_outside(); }
 
   bool receive(Message& message, os::DatagramSocket::Fds& fds) {
     return socket_.receive(std::as_writable_bytes(std::span(&message, 1)), fds);
   }
 
-  bool wait(os::Instant deadline, std::array<int, 3> others) { return socket_.wait(deadline, others); }
+  bool wait(os::Instant deadline, std::array<int, 3> others) { return socket_.wait(deadline, wakeups_, others); }
   void close_in_child() { socket_.close(); }
 
  private:
@@ -48,6 +58,7 @@ class MemberSocket {
 
   const Registry& registry_;
   ProcessId self_;
+  os::WakeupPipe& wakeups_;
   os::DatagramSocket socket_;
 };
 

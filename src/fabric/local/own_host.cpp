@@ -2,6 +2,7 @@
 
 #include "device/copy.h"
 #include "device/paging.h"
+#include "device/pins.h"
 #include "os/token_pipe.h"
 #include "os/tools.h"
 
@@ -10,17 +11,16 @@ namespace softhca::fabric {
 using device::Direction;
 using device::Moved;
 
-Moved OwnHost::move(Direction direction, device::Place place, device::Spans spans, bool ends_message) {
-  if (place.region->is_on_demand() &&
-      !device::page_in(place.address, spans.length, direction == Direction::kIntoHost)) {
-    return Moved::kFault;
-  }
+Moved OwnHost::move(Direction direction, device::Place place, device::Spans spans, bool ends_message,
+                    const device::Agent& /*agent*/) {
+  if (!place.is_direct()) [[unlikely]]
+    return device::Pins::move(direction, place, spans, ends_message, memory_);
   device::copy_spans(direction, place.address, spans, ends_message);
   return Moved::kDone;
 }
 
 Moved OwnHost::apply(device::Place place, const device::Operation& atomic, uint64_t& original) {
-  if (place.region->is_on_demand() && !device::page_in(place.address, device::kAtomicBytes, true)) return Moved::kFault;
+  if (!place.is_direct()) return device::Pins::apply(place, atomic, original, memory_);
   original = device::apply_atomic(place.address, atomic);
   return Moved::kDone;
 }
@@ -35,9 +35,17 @@ os::Offset GuardedHost::offset_in_segment(uintptr_t span, size_t length) {
   return scratch_.offset();
 }
 
-// The kernel copies, between the segment's file and the region, and so reports a fault instead of raising it.
-Moved GuardedHost::move(Direction direction, device::Place place, device::Spans spans, bool ends_message) {
+// The kernel copies, between the segment's file and the region, and so reports a fault instead of raising it. But it
+// may tear a word.
+Moved GuardedHost::move(Direction direction, device::Place place, device::Spans spans, bool ends_message,
+                        const device::Agent& agent) {
   const os::HiddenFromValgrind hidden;
+  if (!place.is_direct() || device::is_word(spans.length)) {
+    const os::HiddenFromTsan dma(true);
+    const bool is_gone =
+        place.is_direct() && !device::page_in(place.address, spans.length, direction == Direction::kIntoHost);
+    return is_gone ? Moved::kFault : OwnHost::move(direction, place, spans, ends_message, agent);
+  }
   const int fd = segment().fd();
   uintptr_t address = place.address;
   bool intact = true;
@@ -46,7 +54,7 @@ Moved GuardedHost::move(Direction direction, device::Place place, device::Spans 
     if (direction == Direction::kOutOfHost && os::may_write_up_to(offset + length)) {
       intact = intact && os::write_at(fd, offset, address, length);
     } else if (direction == Direction::kOutOfHost) {
-      // The program has lowered its limit on file size. This leaves a moment in which another thread could unmap.
+      // The program has lowered its limit on file size.
       intact = intact && device::page_in(address, length, false);
       if (intact) device::copy_bytes(span, address, length, false);
     } else {
@@ -62,7 +70,8 @@ Moved GuardedHost::move(Direction direction, device::Place place, device::Spans 
 Moved GuardedHost::apply(device::Place place, const device::Operation& atomic, uint64_t& original) {
   const os::HiddenFromValgrind hidden;
   const os::HiddenFromTsan dma(true);
-  return os::probe_page(place.address, true) ? OwnHost::apply(place, atomic, original) : Moved::kFault;
+  return !place.is_direct() || os::probe_page(place.address, true) ? OwnHost::apply(place, atomic, original)
+                                                                   : Moved::kFault;
 }
 
 }  // namespace softhca::fabric

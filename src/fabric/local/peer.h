@@ -1,5 +1,8 @@
 #pragma once
 
+#include <unordered_set>
+
+#include "device/announcement.h"
 #include "fabric/local/adopter.h"
 #include "fabric/local/channel_cache.h"
 #include "fabric/local/own_host.h"
@@ -11,13 +14,15 @@ class Peer final : public MemberHost {
  public:
   struct Files {
     os::Fd segment;
+    os::Fd wakeups;
     os::Fd pages;
   };
 
   Peer(Files files, ProcessId id, const Registry& registry, MemberSocket& socket, ChannelCache& channels);
   ~Peer() override;
 
-  device::Moved move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message) override;
+  device::Moved move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message,
+                     const device::Agent& agent) override;
   device::Moved apply(device::Place place, const device::Operation& atomic, uint64_t& original) override;
   device::Mapping map(device::Place place) override;
   bool signal(const os::FileRef& channel, uint32_t token) override;
@@ -26,6 +31,11 @@ class Peer final : public MemberHost {
   [[nodiscard]] os::Offset mailbox() const { return mailbox_; }
   // How many of its letters this process has.
   [[nodiscard]] std::atomic<uint32_t>& letters_held() { return letters_held_; }
+
+  // The QPs whose links lead here.
+  void add_user(device::TaskId task);
+  void remove_user(device::TaskId task);
+  void call_users(device::Host& own);
 
   void close_in_child();
 
@@ -41,19 +51,28 @@ class Peer final : public MemberHost {
     uintptr_t direct;
   };
 
+  bool send_wakeup() override { return os::WakeupPipe::wake(wakeups_.get()); }
+
   // The first of the region's extents that ends after `place`. Null if there is none.
   const device::Extent* extent_from(device::Place place);
   device::Mapping map(const device::Extent& extent);
   Stretch stretch_at(device::Place place, size_t length);
   const os::Window* window_onto(const device::Extent& extent);
-  device::Moved move_by_kernel(device::Direction direction, uintptr_t address, device::Spans spans, bool ends_message);
+  device::Moved move_by_kernel(device::Direction direction, device::Place place, device::Spans spans, bool ends_message,
+                               const device::Announcement& announcement);
+  device::Moved copy(device::Direction direction, std::span<const iovec> local, os::Range remote,
+                     const device::Announcement& announcement);
 
   pid_t pid_;
+  pid_t thread_;
+  os::Fd wakeups_;
   os::Fd pages_;
   os::Offset mailbox_;
   ChannelCache& channels_;
   std::atomic<bool> kernel_copies_;
   std::atomic<uint32_t> letters_held_{0};
+  std::mutex users_mutex_;  // threads connect and destroy QPs concurrently
+  std::unordered_set<device::TaskId> users_;
   std::mutex mapping_;  // two threads must not both map a run
   std::array<RunWindow, Adopter::kMaxRuns> windows_;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "device/copy.h"
 #include "device/paging.h"
 #include "os/tools.h"
 
@@ -10,6 +9,7 @@ namespace softhca::fabric::roce {
 
 bool WireHost::is_present(device::Place place, size_t length, bool write) {
   constexpr size_t kMostAhead = 64 << 10;
+  if (!place.is_direct()) return true;
   const os::Range needed{place.address, place.address + length};
   if (needed.within(present_) == needed && (is_writable_ || !write)) return true;
   const size_t rest_of_region = place.region->address + place.region->length - place.address;
@@ -23,18 +23,17 @@ bool WireHost::is_present(device::Place place, size_t length, bool write) {
   return true;
 }
 
-device::Moved WireHost::move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message) {
+device::Moved WireHost::move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message,
+                             const device::Agent& agent) {
   if (!is_present(place, spans.length, direction == device::Direction::kIntoHost)) return device::Moved::kFault;
   const os::HiddenFromTsan dma(true);
-  device::copy_spans(direction, place.address, spans, ends_message);
-  return device::Moved::kDone;
+  return OwnHost::move(direction, place, spans, ends_message, agent);
 }
 
 device::Moved WireHost::apply(device::Place place, const device::Operation& atomic, uint64_t& original) {
   if (!is_present(place, device::kAtomicBytes, true)) return device::Moved::kFault;
   const os::HiddenFromTsan dma(true);
-  original = device::apply_atomic(place.address, atomic);
-  return device::Moved::kDone;
+  return OwnHost::apply(place, atomic, original);
 }
 
 }  // namespace softhca::fabric::roce

@@ -5,8 +5,8 @@
 
 namespace softhca::fabric::roce {
 
-// A program may unmap what it has registered, and a stranger's packet must not then crash it. So the kernel is asked
-// first whether the pages are there: once for as many packets of a message as are likely to have come together.
+// Pages may go where no hook sees it, and a stranger's packet must not then crash the program. So the kernel is asked
+// first whether they are there: once for as many packets of a message as are likely to have come together.
 class WireHost final : public OwnHost {
  public:
   using OwnHost::OwnHost;
@@ -15,7 +15,8 @@ class WireHost final : public OwnHost {
   void expect(size_t bytes) { expected_ = bytes; }
   void forget_pages() { present_ = {}; }
 
-  device::Moved move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message) override;
+  device::Moved move(device::Direction direction, device::Place place, device::Spans spans, bool ends_message,
+                     const device::Agent& agent) override;
   device::Moved apply(device::Place place, const device::Operation& atomic, uint64_t& original) override;
 
  private:

@@ -25,6 +25,8 @@ class WireLink final : public device::Link {
   void anticipate_send() const override { local_->anticipate_send(); }
   void close_circuit() override { local_->close_circuit(); }
   void abandon() override;
+  void set_task(device::TaskId task) override { local_->set_task(task); }
+  void forget_dead_peer() override { local_->forget_dead_peer(); }
   [[nodiscard]] pid_t last_pid() const override { return is_remote_ ? 0 : local_->last_pid(); }
   void visit(uint32_t qp_num, const std::function<void(device::Host&, device::QpRecord&)>& visit) override {
     if (!qp_.is_remote) local_->visit(qp_num, visit);

@@ -1,0 +1,19 @@
+target_sources(softhca_preload PRIVATE heap_calls.cpp mapping_calls.cpp ucm_events.cpp watch.cpp)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  set(first_glibc GLIBC_2.2.5)
+else()
+  set(first_glibc GLIBC_2.17)
+endif()
+file(CONFIGURE OUTPUT hooks.map CONTENT "${first_glibc} {};\nSOFTHCA {};\n")
+
+add_library(softhca_memory_hooks MODULE hooks_library.c)
+set_target_properties(softhca_memory_hooks PROPERTIES OUTPUT_NAME softhca-hooks C_VISIBILITY_PRESET hidden UNITY_BUILD OFF)
+target_compile_definitions(softhca_memory_hooks PRIVATE FIRST_GLIBC="${first_glibc}")
+# It runs inside allocators, and before a sanitizer has started. Its hook on `syscall` must end in a jump.
+target_compile_options(softhca_memory_hooks PRIVATE -O2 -fno-sanitize=all)
+target_link_options(softhca_memory_hooks PRIVATE -fno-sanitize=all LINKER:-z,now LINKER:-z,initfirst LINKER:-z,nodelete
+  LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/hooks.map)
+target_link_libraries(softhca_memory_hooks PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+install(TARGETS softhca_memory_hooks LIBRARY DESTINATION ${SOFTHCA_LIBRARY_DIR})
+add_dependencies(softhca_modules softhca_memory_hooks)

@@ -1,0 +1,234 @@
+// Allocators that let pages go without a call that a hook sees. A block that has a mapping to itself is kept before it
+// is freed. That a heap has shrunk can only be noticed afterwards, and the pins in what has gone lose their pages.
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+#include <cstring>
+
+#include "device/paging.h"
+#include "preload/hooks/watch.h"
+#include "preload/hooks/watched_call.h"
+
+// Null unless a sanitizer is in the process.
+extern "C" {
+[[gnu::weak, gnu::visibility("default")]] int __sanitizer_install_malloc_and_free_hooks(
+    void (*on_malloc)(const volatile void*, size_t), void (*on_free)(const volatile void*));
+[[gnu::weak, gnu::visibility("default")]] int __sanitizer_get_ownership(const volatile void* block);
+[[gnu::weak, gnu::visibility("default")]] size_t __sanitizer_get_allocated_size(const volatile void* block);
+}
+
+namespace softhca::preload {
+namespace {
+
+// The two words ahead of a block of glibc's.
+class Chunk {
+ public:
+  explicit Chunk(const void* block)
+      : block_(os::address_of(block)), word_(*os::pointer_to<size_t>(block_ - sizeof(size_t))) {}
+
+  [[nodiscard]] bool is_mapped_alone() const { return (word_ & 2) != 0; }
+  [[nodiscard]] bool is_in_main_heap() const { return (word_ & 4) == 0; }
+  [[nodiscard]] os::Range bytes() const { return {block_, end() + (is_mapped_alone() ? 0 : sizeof(size_t))}; }
+  [[nodiscard]] os::Range mapping() const { return {start() - *os::pointer_to<size_t>(start()), end()}; }
+
+ private:
+  [[nodiscard]] uintptr_t start() const { return block_ - 2 * sizeof(size_t); }
+  [[nodiscard]] uintptr_t end() const { return start() + (word_ & ~size_t{7}); }
+
+  uintptr_t block_;
+  size_t word_;
+};
+
+// The start of a heap of any arena but the main one.
+struct HeapHeader {
+  static constexpr uintptr_t kAlignment = 64 << 20;
+
+  uintptr_t arena;
+  uintptr_t previous;  // 0 for the arena's first heap, which is never unmapped
+  size_t size;
+};
+
+// Nothing if it has been unmapped. Another thread may do that at any moment, so the kernel reads it.
+std::optional<HeapHeader> read_heap(uintptr_t start) {
+  HeapHeader header{};
+  const iovec to{&header, sizeof header};
+  const iovec from{os::pointer_to(start), sizeof header};
+  if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) > 0) return header;
+  if (errno == EFAULT || !os::probe_page(start, false)) return std::nullopt;
+  return *os::pointer_to<HeapHeader>(start);
+}
+
+// The heaps in which pinned bytes have been freed, by a hash of their address. No other is looked at.
+std::array<std::atomic<uintptr_t>, 256> watched_heaps;
+
+std::atomic<uintptr_t>& watch_on(uintptr_t heap) {
+  return watched_heaps[heap / HeapHeader::kAlignment % watched_heaps.size()];
+}
+
+void watch_heap_of(const Chunk& chunk) {
+  const uintptr_t start = os::round_down(chunk.bytes().begin, HeapHeader::kAlignment);
+  if (chunk.is_in_main_heap() || watch_on(start) == start) return;
+  // A tunable for huge pages changes the alignment.
+  const char* tunables = std::getenv("GLIBC_TUNABLES");
+  if (tunables == nullptr || std::strstr(tunables, "hugetlb=") == nullptr) watch_on(start) = start;
+}
+
+// Where the heap of a block ends, taken before the block is freed.
+class HeapEnd {
+ public:
+  explicit HeapEnd(const Chunk& chunk) {
+    if (chunk.is_in_main_heap()) {
+      end_ = os::address_of(sbrk(0));
+    } else if (const uintptr_t start = os::round_down(chunk.bytes().begin, HeapHeader::kAlignment);
+               watch_on(start) == start) {
+      start_ = start;
+      previous_ = os::pointer_to<HeapHeader>(start)->previous;
+      end_ = own_end();
+    }
+  }
+
+  // Calls visit(pages) for what has gone since.
+  template <class Visit>
+  void for_each_loss(Visit visit) const {
+    if (end_ == 0) return;
+    if (previous_ == 0) {
+      const uintptr_t end = start_ == 0 ? os::address_of(sbrk(0)) : own_end();
+      if (end < end_) visit(os::Range{os::round_up(end, os::page_size()), os::round_up(end_, os::page_size())});
+      return;
+    }
+    // When a heap goes whole, the one before it may shrink.
+    for (const uintptr_t start : {start_, previous_}) {
+      const int error = errno;
+      const std::optional<HeapHeader> heap = read_heap(start);
+      errno = error;
+      const uintptr_t end = start + (heap ? std::min(heap->size, HeapHeader::kAlignment) : 0);
+      if (start != start_ || end < end_) visit(os::Range{end, start + HeapHeader::kAlignment});
+      if (heap) return;
+    }
+  }
+
+ private:
+  // The arena's lock is not ours to take.
+  [[nodiscard]] uintptr_t own_end() const {
+    return start_ + std::atomic_ref(os::pointer_to<HeapHeader>(start_)->size).load(std::memory_order_relaxed);
+  }
+
+  uintptr_t start_ = 0;
+  uintptr_t previous_ = 0;
+  uintptr_t end_ = 0;
+};
+
+void lose_freed(device::PageChange& change, os::Range pages) {
+  change.suspend_freed(pages);
+  change.lose(pages);
+}
+
+template <class Call>
+void* release_in_heap(const Chunk& chunk, Call call) {
+  device::Pins* pins = device::Pins::existing();
+  if (pins == nullptr) return call();
+  if (!pins->may_overlap(chunk.bytes())) [[likely]] {
+    if (!pins->any_has_freed_bytes()) return call();
+    const HeapEnd end(chunk);
+    void* result = call();
+    end.for_each_loss([](os::Range pages) { lose_freed(*WatchedCall({}).change(), pages); });
+    return result;
+  }
+  WatchedCall watched({});
+  device::PageChange& change = *watched.change();
+  if (change.note_freed(chunk.bytes())) {
+    watch_heap_of(chunk);
+    // A smaller block goes to a cache, and the heap stays as it is.
+    if (chunk.bytes().size() >= os::page_size()) change.suspend_freed(chunk.bytes());
+  }
+  const HeapEnd end(chunk);
+  void* result = watched.perform(call);
+  end.for_each_loss([&](os::Range pages) { lose_freed(change, pages); });
+  return result;
+}
+
+// So that a page which is not resident afterwards is one that was discarded.
+void make_resident(device::PageChange& /*change*/, os::Range pages) {
+  device::page_in(pages.begin, pages.size(), false);
+}
+
+void lose_discarded(device::PageChange& change, os::Range pages) {
+  std::array<unsigned char, 256> resident{};
+  const size_t page = os::page_size();
+  for (uintptr_t at = pages.begin; at < pages.end; at += resident.size() * page) {
+    const size_t count = std::min(resident.size(), (pages.end - at) / page);
+    const bool is_mapped = mincore(os::pointer_to(at), count * page, resident.data()) == 0;
+    for (size_t i = 0; i < count; ++i) {
+      const os::Range one{at + i * page, at + (i + 1) * page};
+      if (is_mapped ? (resident[i] & 1) == 0 : !os::is_mapped(one)) change.lose(one);
+    }
+  }
+}
+
+// It unmaps a large block after a time in quarantine, and needs the header on its first page until then.
+void on_sanitizer_free(const volatile void* block) {
+  constexpr size_t kLargestSizeClass = 128 << 10;
+  if (device::Pins::existing() == nullptr || __sanitizer_get_ownership(block) == 0) return;
+  const uintptr_t start = os::address_of(const_cast<const void*>(block));
+  const os::Range bytes{start, start + __sanitizer_get_allocated_size(block)};
+  if (bytes.size() > kLargestSizeClass && WatchedCall::concerns(bytes.touched_pages()))
+    WatchedCall({}).keep(bytes.touched_pages(), Loss::kContents);
+}
+
+}  // namespace
+
+void on_glibc_free(void* block, void (*perform)(void*)) {
+  if (block == nullptr) return;
+  const Chunk chunk(block);
+  const auto call = [=]() -> void* { return perform(block), nullptr; };
+  if (!chunk.is_mapped_alone()) return void(release_in_heap(chunk, call));
+  const os::Range pages = chunk.mapping();
+  if (!WatchedCall::concerns(pages)) return perform(block);
+  // The allocator reads the block's header, so that page cannot be taken from it.
+  const uintptr_t body = os::round_up(chunk.bytes().begin, os::page_size());
+  WatchedCall watched(pages);
+  watched.keep({pages.begin, body}, Loss::kContents);
+  watched.keep({body, pages.end}, Loss::kMapping);
+  fabric::prepare_unmapping(pages);
+  watched.perform(call);
+}
+
+void* on_glibc_realloc(void* block, size_t size, void* (*perform)(void*, size_t)) {
+  if (block == nullptr) return perform(block, size);
+  const Chunk chunk(block);
+  const auto call = [=] { return perform(block, size); };
+  if (!chunk.is_mapped_alone()) return release_in_heap(chunk, call);
+  const os::Range pages = chunk.mapping();
+  if (!WatchedCall::concerns(pages)) return call();
+  WatchedCall watched(pages);
+  if (watched.change()) watched.change()->suspend(pages);
+  void* result = watched.perform(call);
+  if (!watched.change() || (result == nullptr && size != 0)) return result;
+  // mremap keeps a block's place within its mapping.
+  const bool is_remapped = result != nullptr && Chunk(result).is_mapped_alone() &&
+                           os::address_of(result) - Chunk(result).mapping().begin == chunk.bytes().begin - pages.begin;
+  const os::Range now = is_remapped ? Chunk(result).mapping() : os::Range{};
+  const uintptr_t end = pages.begin + std::min(pages.size(), now.size());
+  watched.change()->lose({end, pages.end});
+  watched.change()->moved({pages.begin, end}, now.begin);
+  return result;
+}
+
+// It discards free pages anywhere in any heap.
+int on_glibc_trim(size_t pad, int (*perform)(size_t)) {
+  const device::Pins* pins = device::Pins::existing();
+  if (pins == nullptr || !pins->any_has_freed_bytes()) return perform(pad);
+  WatchedCall watched({});
+  watched.change()->suspend_freed(os::kAddressSpace);
+  watched.change()->for_each_suspended(make_resident);
+  const int result = watched.perform([=] { return perform(pad); });
+  watched.change()->for_each_suspended(lose_discarded);
+  return result;
+}
+
+void watch_sanitizer_heap() {
+  if (__sanitizer_install_malloc_and_free_hooks == nullptr) return;
+  __sanitizer_install_malloc_and_free_hooks([](const volatile void* /*block*/, size_t /*size*/) {}, on_sanitizer_free);
+}
+
+}  // namespace softhca::preload

@@ -1,0 +1,201 @@
+// Hooks on the calls that take pages from a program, which they pass to libsofthca.so once that has registered memory.
+// They are a library of their own, so that libsofthca.so's own `free` is the same function as the program's.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "preload/hooks/watcher.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+// Whoever is behind us: libc, or another that hooks these too.
+#define FOR_EACH_NEXT(DO)                                                                                              \
+  DO(free)                                                                                                             \
+  DO(realloc)                                                                                                          \
+  DO(malloc_trim)                                                                                                      \
+  DO(syscall) DO(mmap) DO(mmap64) DO(munmap) DO(mremap) DO(madvise) DO(mprotect) DO(pkey_mprotect) DO(shmat) DO(shmdt) \
+      DO(brk) DO(sbrk)
+
+#define DECLARE_NEXT(name) static __typeof__(&(name)) next_##name;
+FOR_EACH_NEXT(DECLARE_NEXT)
+
+static long call_hook(struct MappingCall* call);
+
+EXPORT struct MemoryHooks softhca_memory_hooks = {.call = call_hook};
+
+// The process has one thread yet. A sanitizer's start-up may call us before the constructor, and dlsym may free.
+static void find_next(void) {
+  static bool has_begun;
+  if (__builtin_expect(has_begun, true)) return;
+  has_begun = true;
+#define FIND_NEXT(name) next_##name = (__typeof__(&(name)))dlsym(RTLD_NEXT, #name);
+  FOR_EACH_NEXT(FIND_NEXT)
+  softhca_memory_hooks.next_free = next_free;
+}
+
+static const struct MemoryWatcher* watcher(void) {
+  find_next();
+  return __atomic_load_n(&softhca_memory_hooks.watcher, __ATOMIC_ACQUIRE);
+}
+
+static void before_fork(void) {
+  if (watcher() != NULL) watcher()->before_fork();
+}
+
+static void after_fork_in_parent(void) {
+  if (watcher() != NULL) watcher()->after_fork_in_parent();
+}
+
+static void after_fork_in_child(void) {
+  if (watcher() != NULL) watcher()->after_fork_in_child();
+}
+
+// The loader runs it before any other library's, so these are the first handlers to run in a child.
+__attribute__((constructor)) static void start(void) {
+  find_next();
+  pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+EXPORT void free(void* block) {
+  const struct MemoryWatcher* found = watcher();
+  if (next_free != NULL) found != NULL ? found->on_free(block, next_free) : next_free(block);
+}
+
+EXPORT void* realloc(void* block, size_t size) {
+  const struct MemoryWatcher* found = watcher();
+  if (next_realloc == NULL) return NULL;
+  return found != NULL ? found->on_realloc(block, size, next_realloc) : next_realloc(block, size);
+}
+
+EXPORT int malloc_trim(size_t pad) {
+  const struct MemoryWatcher* found = watcher();
+  return found != NULL ? found->on_trim(pad, next_malloc_trim) : next_malloc_trim(pad);
+}
+
+static long call_next(const struct MappingCall* call) {
+  const long* given = call->arguments;
+  void* address = (void*)given[0];
+  switch (call->number) {
+    case SYS_mmap: return (long)next_mmap(address, given[1], (int)given[2], (int)given[3], (int)given[4], given[5]);
+    case SYS_munmap: return next_munmap(address, given[1]);
+    case SYS_mremap: return (long)next_mremap(address, given[1], given[2], (int)given[3], (void*)given[4]);
+    case SYS_madvise: return next_madvise(address, given[1], (int)given[2]);
+    case SYS_mprotect: return next_mprotect(address, given[1], (int)given[2]);
+    case SYS_pkey_mprotect: return next_pkey_mprotect(address, given[1], (int)given[2], (int)given[3]);
+    case SYS_shmat: return (long)next_shmat((int)given[0], (void*)given[1], (int)given[2]);
+    case SYS_shmdt: return next_shmdt(address);
+    // sbrk's increment follows the new break.
+    default: return given[1] != 0 ? (long)next_sbrk(given[1]) : next_brk(address);
+  }
+}
+
+static long call_hook(struct MappingCall* call) {
+  const struct MemoryWatcher* found = watcher();
+  if (call->perform == NULL) call->perform = call_next;
+  return found != NULL ? found->on_mapping_call(call) : call->perform(call);
+}
+
+#define CALL(name, ...) call_hook(&(struct MappingCall){SYS_##name, {__VA_ARGS__}})
+
+// UCX, libfabric and Open MPI look these up with dlsym, and overwrite the function that they find. That must be libc's,
+// or they would miss the calls that its allocator makes. So the version that programs link to, which dlsym passes over,
+// is the hook. The version that dlsym finds is the hook only for one who comes before us and asks for the next.
+static bool is_first(void* hook, void* volatile as_linked) { return hook == as_linked; }
+
+#define HOOK(name)                                                                             \
+  static __typeof__(&(name)) resolve_##name(void) {                                            \
+    find_next();                                                                               \
+    return is_first(&softhca_hook_##name, &first_##name) ? next_##name : &softhca_hook_##name; \
+  }                                                                                            \
+  EXPORT __typeof__(name) softhca_find_##name __attribute__((ifunc("resolve_" #name)));        \
+  __asm__(".symver softhca_find_" #name ", " #name "@@SOFTHCA, remove");
+
+#define DECLARE_HOOK(name)                                                                   \
+  static __typeof__(name) softhca_hook_##name;                                               \
+  extern EXPORT __typeof__(name) first_##name __attribute__((alias("softhca_hook_" #name))); \
+  __asm__(".symver first_" #name ", " #name "@" FIRST_GLIBC ", remove");
+
+#define FOR_EACH_OVERWRITTEN(DO) \
+  DO(mmap) DO(mmap64) DO(munmap) DO(mremap) DO(madvise) DO(shmat) DO(shmdt) DO(brk) DO(sbrk)
+FOR_EACH_OVERWRITTEN(DECLARE_HOOK)
+
+static void* softhca_hook_mmap(void* address, size_t length, int protection, int flags, int fd, off_t offset) {
+  return (void*)CALL(mmap, (long)address, (long)length, protection, flags, fd, offset);
+}
+
+static void* softhca_hook_mmap64(void* address, size_t length, int protection, int flags, int fd, off64_t offset) {
+  return (void*)CALL(mmap, (long)address, (long)length, protection, flags, fd, offset);
+}
+
+static int softhca_hook_munmap(void* address, size_t length) { return (int)CALL(munmap, (long)address, (long)length); }
+
+static void* softhca_hook_mremap(void* address, size_t length, size_t new_length, int flags, ...) {
+  va_list arguments;
+  va_start(arguments, flags);
+  const long to = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? (long)va_arg(arguments, void*) : 0;
+  va_end(arguments);
+  return (void*)CALL(mremap, (long)address, (long)length, (long)new_length, flags, to);
+}
+
+static int softhca_hook_madvise(void* address, size_t length, int advice) {
+  return (int)CALL(madvise, (long)address, (long)length, advice);
+}
+
+static void* softhca_hook_shmat(int id, const void* address, int flags) {
+  return (void*)CALL(shmat, id, (long)address, flags);
+}
+
+static int softhca_hook_shmdt(const void* address) { return (int)CALL(shmdt, (long)address); }
+
+static int softhca_hook_brk(void* end) { return (int)CALL(brk, (long)end); }
+
+static void* softhca_hook_sbrk(intptr_t increment) {
+  find_next();
+  return increment >= 0 ? next_sbrk(increment) : (void*)CALL(brk, (long)next_sbrk(0) + increment, increment);
+}
+
+FOR_EACH_OVERWRITTEN(HOOK)
+
+EXPORT int mprotect(void* address, size_t length, int protection) {
+  return (int)CALL(mprotect, (long)address, (long)length, protection);
+}
+
+EXPORT int pkey_mprotect(void* address, size_t length, int protection, int key) {
+  return (int)CALL(pkey_mprotect, (long)address, (long)length, protection, key);
+}
+
+static long call_kernel(const struct MappingCall* call) {
+  const long* given = call->arguments;
+  return next_syscall(call->number, given[0], given[1], given[2], given[3], given[4], given[5]);
+}
+
+__attribute__((noinline)) static long watch_syscall(long number, long a, long b, long c, long d, long e, long f) {
+  return call_hook(&(struct MappingCall){number, {a, b, c, d, e, f}, call_kernel});
+}
+
+// tcmalloc's munmap ends here, and so do the functions that overwrite libc's. It leaves no frame of its own, since the
+// call may be vfork's or clone's.
+EXPORT long softhca_syscall(long number, long a, long b, long c, long d, long e, long f) __asm__("syscall");
+long softhca_syscall(long number, long a, long b, long c, long d, long e, long f) {
+  find_next();
+  switch (number) {
+    case SYS_mmap:
+    case SYS_munmap:
+    case SYS_mremap:
+    case SYS_madvise:
+    case SYS_mprotect:
+    case SYS_pkey_mprotect:
+    case SYS_shmat:
+    case SYS_shmdt:
+    case SYS_brk: return watch_syscall(number, a, b, c, d, e, f);
+    default: return next_syscall(number, a, b, c, d, e, f);
+  }
+}

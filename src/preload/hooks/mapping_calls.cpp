@@ -1,0 +1,139 @@
+// What each call that changes mappings means for pinned and adopted pages.
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+
+#include "device/page_change.h"
+#include "fabric/local/adopted_calls.h"
+#include "os/thread.h"
+#include "preload/hooks/watch.h"
+#include "preload/hooks/watched_call.h"
+
+namespace softhca::preload {
+namespace {
+
+// Empty if the kernel will refuse it.
+os::Range pages_at(long address, long length) {
+  const os::Range range{static_cast<uintptr_t>(address), static_cast<uintptr_t>(address) + length};
+  return range.begin % os::page_size() == 0 && range.end <= os::kAddressSpace.end ? range.touched_pages() : os::Range{};
+}
+
+long unmap(MappingCall& call, os::Range pages) {
+  if (!WatchedCall::concerns(pages)) return call.perform(&call);
+  WatchedCall watched(pages);
+  watched.keep(pages, Loss::kMapping);
+  fabric::prepare_unmapping(pages);
+  const long result = watched.perform([&] { return call.perform(&call); });
+  if (result == -1) watched.undo();
+  return result;
+}
+
+long protect(MappingCall& call, os::Range pages) {
+  constexpr long kReadWrite = PROT_READ | PROT_WRITE;
+  const bool has_key = call.number == SYS_pkey_mprotect && static_cast<int>(call.arguments[3]) > 0;
+  if (!WatchedCall::concerns(pages)) return call.perform(&call);
+  WatchedCall watched(pages);
+  if (watched.change() && (has_key || (call.arguments[2] & kReadWrite) != kReadWrite)) watched.change()->guard(pages);
+  return watched.perform([&] { return call.perform(&call); });
+}
+
+long advise(MappingCall& call, os::Range pages) {
+  constexpr int kGuardInstall = 102;  // newer than Debian 12's headers
+  const auto advice = static_cast<int>(call.arguments[2]);
+  const bool discards = advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == kGuardInstall;
+  const bool matters = discards || advice == MADV_REMOVE || advice == MADV_FREE || advice == MADV_WIPEONFORK;
+  if (!matters || !WatchedCall::concerns(pages)) return call.perform(&call);
+  WatchedCall watched(pages);
+  if (advice == MADV_FREE && watched.change()) {
+    // The kernel may take its time over that advice, and never takes pinned pages.
+    watched.change()->suspend(pages);
+    if (watched.change()->concerns_a_pin()) return 0;
+  } else if (advice == MADV_WIPEONFORK && fabric::may_be_adopted(pages)) {
+    if (watched.change()) watched.change()->forget_extents(pages);
+    fabric::make_anonymous(pages);
+  } else if (discards || advice == MADV_REMOVE) {
+    watched.keep(pages, discards ? Loss::kPrivate : Loss::kContents);
+  }
+  call.arguments[2] = fabric::prepare_advice(pages, advice);
+  const long result = watched.perform([&] { return call.perform(&call); });
+  // With that error the advice has been taken wherever something is mapped.
+  if (result == -1 && watched.error() != ENOMEM) watched.undo();
+  return result;
+}
+
+long remap(MappingCall& call) {
+  const os::Range from = pages_at(call.arguments[0], call.arguments[1]);
+  const size_t length = os::round_up(call.arguments[2], os::page_size());
+  const auto flags = static_cast<int>(call.arguments[3]);
+  const os::Range replaced = (flags & MREMAP_FIXED) != 0 ? pages_at(call.arguments[4], call.arguments[2]) : os::Range{};
+  if (length == 0 || (!WatchedCall::concerns(from) && !WatchedCall::concerns(replaced))) return call.perform(&call);
+  const os::Range moving{from.begin, from.begin + std::min(from.size(), length)};
+  const fabric::CallOnAdopted at_target(replaced);
+  WatchedCall watched(from);
+  watched.keep(replaced, Loss::kMapping);
+  watched.keep({moving.end, from.end}, Loss::kMapping);
+  if (watched.change()) watched.change()->suspend(moving);
+  const long result = watched.perform([&] {
+    const std::optional<uintptr_t> done = fabric::remap_adopted(from, length, flags, call.arguments[4]);
+    if (!done) return call.perform(&call);
+    return *done == 0 ? -1 : static_cast<long>(*done);
+  });
+  if (result == -1) watched.undo();
+  if (result != -1 && watched.change()) watched.change()->moved(moving, result);
+  return result;
+}
+
+// The mappings of the segment that is attached there, which mprotect may have split.
+os::Range segment_at(uintptr_t address) {
+  const device::Pins* pins = device::Pins::existing();
+  if (pins == nullptr) return {};
+  const os::CancellationBlock uncancellable;
+  os::MemoryMap map;
+  const std::optional<os::Mapping> first = map.next(address);
+  os::Range segment{address, address};
+  for (auto part = first; part && part->kind == os::Mapping::Kind::kShared && part->inode == first->inode &&
+                          part->offset == part->range.begin - address;
+       part = map.next(segment.end))
+    segment.end = part->range.end;
+  return segment;
+}
+
+os::Range replaced_by_segment(const MappingCall& call) {
+  shmid_ds segment{};
+  if ((call.arguments[2] & SHM_REMAP) == 0 || shmctl(static_cast<int>(call.arguments[0]), IPC_STAT, &segment) != 0)
+    return {};
+  return pages_at(static_cast<long>(os::round_down(call.arguments[1], os::page_size())),
+                  static_cast<long>(segment.shm_segsz));
+}
+
+// The system call answers with the break, whether or not it has moved it.
+long move_break(MappingCall& call) {
+  const os::Range pages{os::round_up(call.arguments[0], os::page_size()),
+                        os::round_up(os::current_break(), os::page_size())};
+  if (call.arguments[0] == 0 || !WatchedCall::concerns(pages)) return call.perform(&call);
+  WatchedCall watched(pages);
+  watched.keep(pages, Loss::kMapping);
+  const long result = watched.perform([&] { return call.perform(&call); });
+  if (os::current_break() > pages.begin) watched.undo();
+  return result;
+}
+
+}  // namespace
+
+long on_mapping_call(MappingCall* call) {
+  if (os::is_own_mapping_call) return call->perform(call);
+  const os::Range pages = pages_at(call->arguments[0], call->arguments[1]);
+  switch (call->number) {
+    case SYS_mmap:
+      return unmap(*call, (call->arguments[3] & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED ? pages : os::Range{});
+    case SYS_munmap: return unmap(*call, pages);
+    case SYS_mremap: return remap(*call);
+    case SYS_madvise: return advise(*call, pages);
+    case SYS_shmat: return unmap(*call, replaced_by_segment(*call));
+    case SYS_shmdt: return unmap(*call, segment_at(call->arguments[0]));
+    case SYS_brk: return move_break(*call);
+    default: return protect(*call, pages);
+  }
+}
+
+}  // namespace softhca::preload

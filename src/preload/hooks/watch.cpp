@@ -1,0 +1,54 @@
+#include "preload/hooks/watch.h"
+
+#include <dlfcn.h>
+#include <gnu/libc-version.h>
+
+#include "fabric/local/adopted_calls.h"
+#include "fabric/local/adopter.h"
+
+namespace softhca::preload {
+namespace {
+
+bool is_in_libc(void* function) {
+  Dl_info one{};
+  Dl_info libc{};
+  return dladdr(function, &one) != 0 && dladdr(reinterpret_cast<void*>(gnu_get_libc_version), &libc) != 0 &&
+         one.dli_fbase == libc.dli_fbase;
+}
+
+constexpr MemoryWatcher kWithGlibc{on_mapping_call,
+                                   on_glibc_free,
+                                   on_glibc_realloc,
+                                   on_glibc_trim,
+                                   fabric::Adopter::take_snapshot,
+                                   fabric::Adopter::discard_snapshot,
+                                   fabric::Adopter::restore_snapshot};
+
+// Other allocators let pages go through the mapping calls.
+constexpr MemoryWatcher kWithAnotherAllocator{
+    on_mapping_call,
+    [](void* block, void (*perform)(void*)) { perform(block); },
+    [](void* block, size_t size, void* (*perform)(void*, size_t)) { return perform(block, size); },
+    [](size_t pad, int (*perform)(size_t)) { return perform(pad); },
+    kWithGlibc.before_fork,
+    kWithGlibc.after_fork_in_parent,
+    kWithGlibc.after_fork_in_child};
+
+}  // namespace
+
+void watch_memory() {
+  // No lock: two threads that both come first store the same, and one of them may hold the loader's lock.
+  static std::atomic<MemoryHooks*> known;
+  MemoryHooks* hooks = known;
+  if (hooks == nullptr) {
+    hooks = static_cast<MemoryHooks*>(dlsym(RTLD_DEFAULT, "softhca_memory_hooks"));
+    if (hooks == nullptr) return;
+    std::atomic_ref(hooks->watcher) =
+        is_in_libc(reinterpret_cast<void*>(hooks->next_free)) ? &kWithGlibc : &kWithAnotherAllocator;
+    fabric::mapping_calls_are_seen = true;
+    if (known.exchange(hooks) == nullptr) watch_sanitizer_heap();
+  }
+  watch_ucm(*hooks);
+}
+
+}  // namespace softhca::preload

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "preload/hooks/watcher.h"
+
+namespace softhca::preload {
+
+// Before each registration: has the hooks, and any allocator or library that passes them by, report to this library.
+void watch_memory();
+
+long on_mapping_call(MappingCall* call);
+
+// For glibc's allocator, which does not call munmap through the loader.
+void on_glibc_free(void* block, void (*perform)(void*));
+void* on_glibc_realloc(void* block, size_t size, void* (*perform)(void*, size_t));
+int on_glibc_trim(size_t pad, int (*perform)(size_t));
+// For a sanitizer's, which makes its own system calls.
+void watch_sanitizer_heap();
+
+// UCX's memory hooks have a mode that points every library's imports at themselves, and then calls libc's functions.
+void watch_ucm(MemoryHooks& hooks);
+
+}  // namespace softhca::preload

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "device/page_change.h"
+#include "fabric/local/adopted_calls.h"
+#include "os/thread.h"
+#include "os/tools.h"
+
+namespace softhca::preload {
+
+using Loss = device::PageChange::Loss;
+
+// What is done around one call of the program's. The program sees the errno of that call alone.
+class WatchedCall {
+ public:
+  // False for most ranges, at little cost.
+  static bool concerns(os::Range pages) {
+    device::Pins* pins = device::Pins::existing();
+    return (pins != nullptr && pins->may_overlap(pages)) || fabric::may_be_adopted(pages);
+  }
+
+  explicit WatchedCall(os::Range pages) : on_adopted_(pages) {
+    if (device::Pins* pins = device::Pins::existing()) change_.emplace(*pins);
+  }
+
+  // Empty if the process has no pins.
+  std::optional<device::PageChange>& change() { return change_; }
+  void keep(os::Range pages, Loss loss) {
+    if (change_) change_->keep(pages, loss);
+  }
+  void undo() {
+    if (change_) change_->undo();
+  }
+
+  template <class Call>
+  auto perform(Call call) {
+    errno = error_.value;
+    const auto result = call();
+    error_.value = errno;
+    return result;
+  }
+  [[nodiscard]] int error() const { return error_.value; }
+
+ private:
+  struct KeptErrno {
+    KeptErrno() = default;
+    KeptErrno(const KeptErrno&) = delete;
+    KeptErrno& operator=(const KeptErrno&) = delete;
+    ~KeptErrno() { errno = value; }
+    int value = errno;
+  };
+
+  KeptErrno error_;  // first, so that it goes last
+  os::CancellationBlock uncancellable_;
+  os::HiddenFromTsan hidden_;
+  fabric::CallOnAdopted on_adopted_;
+  std::optional<device::PageChange> change_;
+};
+
+}  // namespace softhca::preload
