@@ -17,9 +17,11 @@ void Object::await_acknowledgements(pthread_mutex_t& mutex, pthread_cond_t& ackn
   bool is_stuck = false;
   while (observed() && acknowledged != delivered && !is_stuck)
     is_stuck = !await_acknowledgement(acknowledgement, mutex);
-  if (acknowledged != delivered) notify(&Observer::on_unacknowledged, this, kind, delivered - acknowledged);
+  const bool is_overdue = acknowledged != delivered;
+  if (is_overdue) notify(&Observer::on_unacknowledged, this, kind, delivered - acknowledged);
   while (acknowledged != delivered) pthread_cond_wait(&acknowledgement, &mutex);
   pthread_mutex_unlock(&mutex);
+  if (is_overdue) notify(&Observer::on_acknowledged);
 }
 
 bool await_acknowledgement(pthread_cond_t& acknowledgement, pthread_mutex_t& mutex) {

@@ -86,6 +86,8 @@ class Observer {
   // An observer that sets `memory` to null frees it itself.
   virtual void on_freeing(void*& /*memory*/) {}
   virtual void on_unacknowledged(const Object* /*object*/, EventKind /*kind*/, uint32_t /*events*/) {}
+  // In the same thread, if that wait ends after all.
+  virtual void on_acknowledged() {}
   virtual void on_second_thread(const Object& /*object*/, bool /*aborts*/) {}
 
   // These are under the queue's lock.

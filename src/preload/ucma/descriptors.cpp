@@ -31,6 +31,7 @@ Channels* channels = nullptr;
 std::atomic<bool> has_probed{false};
 // This thread's last command was one after which librdmacm waits for acknowledgements.
 thread_local bool awaits_acknowledgements = false;
+thread_local bool are_acknowledgements_overdue = false;
 
 cm::EventChannel* channel_at(int fd) {
   if (channels == nullptr) return nullptr;
@@ -122,6 +123,7 @@ ssize_t write_descriptor(int fd, const void* bytes, size_t size) {
   if (device::observed() && has_probed && is_channel(fd)) {
     const std::optional<device::Verb> call = call_of(command);
     if (call && returning_errno([&] { enter(*call); }) != 0) return -1;
+    are_acknowledgements_overdue = false;
     awaits_acknowledgements =
         call && (*call == "rdma_destroy_id" || *call == "rdma_migrate_id" || *call == "rdma_leave_multicast");
   }
@@ -139,11 +141,16 @@ ssize_t write_descriptor(int fd, const void* bytes, size_t size) {
 
 int wait_on_condition(pthread_cond_t* condition, pthread_mutex_t* mutex) {
   if (!awaits_acknowledgements) return pthread_cond_wait(condition, mutex);
-  if (device::await_acknowledgement(*condition, *mutex)) return 0;
-  awaits_acknowledgements = false;
-  // To its caller this is a spurious wake-up.
-  return returning_errno(
+  if (!std::exchange(are_acknowledgements_overdue, false)) {
+    // To its caller a timeout is a spurious wake-up, after which it calls again only if it still has to wait.
+    are_acknowledgements_overdue = !device::await_acknowledgement(*condition, *mutex);
+    return 0;
+  }
+  returning_errno(
       [] { device::notify(&device::Observer::on_unacknowledged, nullptr, device::EventKind::kConnection, 0); });
+  const int error = pthread_cond_wait(condition, mutex);
+  device::notify(&device::Observer::on_acknowledged);
+  return error;
 }
 
 int close_descriptor(int fd) {
