@@ -16,27 +16,39 @@ namespace roce = fabric::roce;
 
 enum class Damage { kNone, kCrc, kTruncated, kVersion };
 
-// From the host of the process that calls it.
-void send_packet(const ibv_gid& from, const ibv_gid& to, const roce::Headers& headers, size_t payload, Damage damage) {
+roce::Route route_between(const ibv_gid& from, const ibv_gid& to) {
   constexpr uint16_t kSourcePort = 50'000;
+  return {std::bit_cast<adapter::IpAddress>(from), std::bit_cast<adapter::IpAddress>(to), kSourcePort};
+}
+
+std::vector<std::byte> make_packet(const roce::Route& route, const roce::Headers& headers, size_t payload,
+                                   Damage damage) {
   roce::crc32 = crc32_gzip_refl;
-  const roce::Route route{std::bit_cast<adapter::IpAddress>(from), std::bit_cast<adapter::IpAddress>(to), kSourcePort};
   std::vector<std::byte> datagram(roce::kMaxPacket);
   datagram.resize(roce::write_headers(headers, payload, datagram).size);
   if (damage == Damage::kTruncated) datagram.resize(20);
   if (damage == Damage::kVersion) datagram[1] |= std::byte{1};
   roce::seal(route, roce::fragment_word(0), datagram);
   if (damage == Damage::kCrc) datagram.back() ^= std::byte{1};
+  return datagram;
+}
 
+// From the host of the process that calls it.
+void send_datagram(uint16_t from, const adapter::IpAddress& to, uint16_t port, const std::vector<std::byte>& datagram) {
   const Descriptor udp(socket(AF_INET, SOCK_DGRAM, 0), "socket");
   const int discover = IP_PMTUDISC_DO;
   must(setsockopt(udp.get(), IPPROTO_IP, IP_MTU_DISCOVER, &discover, sizeof discover), "setsockopt");
-  sockaddr_in address{AF_INET, htons(kSourcePort)};
+  sockaddr_in address{AF_INET, htons(from)};
   must(bind(udp.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "bind");
-  address = {AF_INET, htons(roce::kRocePort), {htonl(route.destination.ipv4())}};
+  address = {AF_INET, htons(port), {htonl(to.ipv4())}};
   ASSERT_EQ(
       sendto(udp.get(), datagram.data(), datagram.size(), 0, reinterpret_cast<sockaddr*>(&address), sizeof address),
       datagram.size());
+}
+
+void send_packet(const ibv_gid& from, const ibv_gid& to, const roce::Headers& headers, size_t payload, Damage damage) {
+  const roce::Route route = route_between(from, to);
+  send_datagram(route.source_port, route.destination, roce::kRocePort, make_packet(route, headers, payload, damage));
 }
 
 class Strangers : public testing::Test {
@@ -94,6 +106,22 @@ TEST_F(Strangers, AreCountedAndDroppedAndTheConnectionLives) {
   // Nothing authenticates a packet: with the right address, QP, PSN and key it is taken.
   send_from_peer(write_);
   EXPECT_TRUE(eventually([&] { return pair_.local.memory.word(0) == 0; }));
+}
+
+TEST_F(Strangers, CannotPassOnAPacketInThePeersName) {
+  constexpr uint16_t kFirstLanePort = 0xf000;
+  constexpr uint16_t kFreeLane = 200;
+  const ibv_gid peer = pair_.peer.run([](Endpoint& end) { return end.qp.address().gid; });
+  const roce::Route route = route_between(peer, own_.gid);
+  const std::vector<std::byte> packet = make_packet(route, write_, 8, Damage::kNone);
+  for (const size_t key_bytes : {0, 16}) {
+    std::vector<std::byte> parcel(key_bytes + sizeof route);
+    std::memcpy(&parcel[key_bytes], &route, sizeof route);
+    parcel.insert(parcel.end(), packet.begin(), packet.end());
+    send_datagram(kFirstLanePort + kFreeLane, route.destination, kFirstLanePort + (own_.qp_num >> 16), parcel);
+  }
+  EXPECT_TRUE(counts("misaddressed", 2));
+  EXPECT_TRUE(pair_.local.memory.untouched());
 }
 
 TEST_F(Strangers, AWrongKeyEndsTheConnection) {

@@ -65,12 +65,18 @@ std::vector<sock_filter> steering_program(const std::map<uint8_t, uint8_t>& plac
 
 }  // namespace
 
-Lanes::Lanes(const adapter::Netdev& netdev)
-    : netdev_(netdev), marks_(netdev), own_socket_(os::set_aside(open_udp(netdev))) {
-  while (!bind_port(own_socket_, source_port())) {
+Lanes::Lanes(const adapter::Netdev& netdev, device::WireCounters& counters)
+    : netdev_(netdev),
+      counters_(counters),
+      marks_(netdev),
+      keys_(netdev),
+      own_socket_(os::set_aside(open_udp(netdev))) {
+  while (!keys_.claim(own_) || !bind_port(own_socket_, source_port())) {
     if (++own_ == kLanes)
       throw os::SetupError(EUSERS, fmt::format("{} processes use {} already, which is the most", kLanes, netdev.name));
   }
+  // After the claim, so that of two processes that start together at least one finds the other.
+  for (uint32_t lane = 0; lane < kLanes; ++lane) keys_.greet(lane);
   mark_ = marks_.leave("lane", fmt::format("{}/{}", own_, gettid()));
   shared_ = os::set_aside(open_roce_port(netdev));
   survey();
@@ -88,9 +94,10 @@ void Lanes::close_in_child() {
   shared_.reset();
   mark_.reset();
   own_socket_.reset();
+  keys_.close_in_child();
 }
 
-bool Lanes::is_from_neighbour(const Route& route) const {
+bool Lanes::is_from_a_lane(const Route& route) const {
   return route.source == route.destination && netdev_.has(route.source) && route.source_port >= kFirstPort &&
          route.source_port < kFirstPort + kLanes;
 }
@@ -110,6 +117,16 @@ void Lanes::send(uint16_t port, Bytes bytes) {
   const msghdr message = outgoing.prepare({netdev_.addresses.front(), netdev_.addresses.front()}, port, bytes);
   // The first try may only collect the error that an ICMP message has left.
   if (sendmsg(own_socket_.get(), &message, 0) < 0) sendmsg(own_socket_.get(), &message, 0);
+}
+
+bool Lanes::send_to_lane(uint8_t lane, Bytes head, Bytes rest) {
+  const std::optional<LaneKeys::Key> key = keys_.key_to(lane);
+  if (!key) return false;
+  std::vector<std::byte> parcel;
+  for (const Bytes part : {Bytes(std::as_bytes(std::span(*key))), head, rest})
+    parcel.insert(parcel.end(), part.begin(), part.end());
+  send(kFirstPort + lane, parcel);
+  return true;
 }
 
 void Lanes::survey() {
@@ -137,16 +154,22 @@ void Lanes::steer() {
 }
 
 bool Lanes::answer_probe(const Route& route, Bytes datagram) {
-  if (datagram.size() != sizeof(Probe) || get<1>(datagram, 0) != Probe::kOpcode || !is_from_neighbour(route))
-    return false;
-  taken_.set(route.source_port - kFirstPort);
-  send(route.source_port, datagram);
+  if (datagram.size() != sizeof(Probe) || get<1>(datagram, 0) != Probe::kOpcode || !is_from_a_lane(route)) return false;
+  const uint8_t lane = route.source_port - kFirstPort;
+  if (send_to_lane(lane, datagram)) taken_.set(lane);
   return true;
 }
 
 void Lanes::receive(const std::function<void(const Route&, Bytes)>& take) {
-  for (const auto& [from, bytes, segment] : arrivals_.receive()) {
-    if (!is_from_neighbour(from)) continue;
+  for (const auto& [from, parcel, segment] : arrivals_.receive()) {
+    if (!is_from_a_lane(from)) continue;
+    LaneKeys::Key key{};
+    std::memcpy(&key, parcel.data(), std::min(sizeof key, parcel.size()));
+    if (parcel.size() < sizeof key || !keys_.accepts(from.source_port - kFirstPort, key)) {
+      counters_.add(device::WireCounters::kMisaddressed);
+      continue;
+    }
+    const Bytes bytes = parcel.subspan(sizeof key);
     if (Route route{}; bytes.size() > sizeof route) {
       std::memcpy(&route, bytes.data(), sizeof route);
       take(route, bytes.subspan(sizeof route));
@@ -164,10 +187,7 @@ bool Lanes::note_stray(uint8_t lane) {
 }
 
 void Lanes::pass_on(uint8_t lane, const Route& route, Bytes packet) {
-  std::vector<std::byte> parcel(sizeof route);
-  std::memcpy(parcel.data(), &route, sizeof route);
-  parcel.insert(parcel.end(), packet.begin(), packet.end());
-  send(kFirstPort + lane, parcel);
+  send_to_lane(lane, std::as_bytes(std::span(&route, 1)), packet);
 }
 
 os::Instant Lanes::attend() {

@@ -7,7 +7,9 @@
 #include <functional>
 #include <map>
 
+#include "device/records.h"
 #include "fabric/roce/datagrams.h"
+#include "fabric/roce/lane_keys.h"
 #include "fabric/roce/marks.h"
 #include "os/clock.h"
 
@@ -17,7 +19,7 @@ namespace softhca::fabric::roce {
 class Lanes {
  public:
   // Throws os::SetupError if the port or all lanes are taken.
-  explicit Lanes(const adapter::Netdev& netdev);
+  Lanes(const adapter::Netdev& netdev, device::WireCounters& counters);
 
   [[nodiscard]] uint8_t own() const { return own_; }
   [[nodiscard]] uint16_t source_port() const { return kFirstPort + own_; }
@@ -44,14 +46,18 @@ class Lanes {
   // The next would be the top byte of the multicast QP.
   static constexpr uint32_t kLanes = 255;
 
-  [[nodiscard]] bool is_from_neighbour(const Route& route) const;
+  [[nodiscard]] bool is_from_a_lane(const Route& route) const;
   [[nodiscard]] std::bitset<256> find_taken() const;
   void send(uint16_t port, Bytes bytes);
+  // With the key in front. False if no process of this user has had that lane.
+  bool send_to_lane(uint8_t lane, Bytes head, Bytes rest = {});
   void survey();
   void steer();
 
   const adapter::Netdev& netdev_;
+  device::WireCounters& counters_;
   Marks marks_;
+  LaneKeys keys_;
   os::Fd own_socket_;
   uint8_t own_ = 0;
   os::Fd mark_;

@@ -29,7 +29,7 @@ struct Wire {
   Registry& registry;
   device::WireCounters& counters;
   Capture capture;
-  Lanes lanes{netdev};
+  Lanes lanes{netdev, counters};
   Transmitter transmitter{lanes.own_socket(), lanes.source_port(), capture, counters};
   Management management{lanes, transmitter, counters};
   Groups groups{netdev};

@@ -1,0 +1,58 @@
+// Which processes may pass packets on to this one. Any user of the host can send from a lane's port, and a packet that
+// is passed on states its own source. So it must carry a key, which neighbours exchange over a Unix socket, where the
+// kernel says who is at the other end.
+//
+// A key is valid at one process only. Whoever takes over a lane's port may be sent its last holder's, and gains
+// nothing.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "adapter/netdev.h"
+#include "os/fd.h"
+#include "os/random.h"
+
+namespace softhca::fabric::roce {
+
+class LaneKeys {
+ public:
+  using Key = std::array<uint64_t, 2>;
+
+  explicit LaneKeys(const adapter::Netdev& netdev);
+
+  // False if another process has that lane's socket.
+  bool claim(uint8_t lane);
+  // Needs nothing of the neighbour, which may be stopped. Does nothing unless this user has that lane.
+  void greet(uint8_t lane);
+
+  // Nothing unless a process of this user has had that lane.
+  std::optional<Key> key_to(uint8_t lane);
+  bool accepts(uint8_t lane, const Key& key);
+
+  void close_in_child();
+
+ private:
+  struct Greeting {
+    Key to_sender;
+    Key to_receiver;
+    uint64_t lane;
+  };
+
+  [[nodiscard]] bool is_own_user(const os::Fd& connection) const;
+  void read_greetings();
+  void read_awaited();
+
+  uid_t user_ = geteuid();  // the program may change it later
+  std::string prefix_;
+  uint8_t lane_ = 0;
+  Key own_ = os::random<Key>();
+  os::Fd listener_;
+  std::vector<os::Fd> awaited_;  // connections whose greeting has not come yet
+  std::array<std::optional<Key>, 256> to_;
+  std::array<std::optional<Key>, 256> from_;  // what a neighbour has chosen, since it could not ask for `own_`
+};
+
+}  // namespace softhca::fabric::roce
