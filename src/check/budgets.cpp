@@ -62,6 +62,10 @@ Description word_overrun(device::CompletionQueue& cq) {
   return description;
 }
 
+SrqLife& srq_life_of(const device::QueuePair& qp) {
+  return life_of(*static_cast<device::SharedReceiveQueue*>(qp.qp_base.srq));
+}
+
 bool ignores_overruns(const device::CompletionQueue& cq) {
   return cq.record().on_overrun != cq.owner().profile().cq.overrun;
 }
@@ -90,24 +94,23 @@ void Budgets::charge(ibv_cq* abi, const device::QueueCounters& queue, int sign, 
 }
 
 void Budgets::share_srq(device::QueuePair& qp) {
-  const auto& srq = *static_cast<device::SharedReceiveQueue*>(qp.qp_base.srq);
-  if (!life_of(srq).counted || std::exchange(life_of(qp).srq_counted, true)) return;
+  life_of(qp).srq_counted = true;
   if (life_of(device::CompletionQueue::of(qp.qp_base.recv_cq)).srq_users[&qp.receives()]++ == 0) {
-    charge(qp.qp_base.recv_cq, qp.receives().record().counters, 1, life_of(srq));
+    charge(qp.qp_base.recv_cq, qp.receives().record().counters, 1, srq_life_of(qp));
   }
 }
 
 void Budgets::add(device::QueuePair& qp) {
   if (qp.qp_base.srq == nullptr) return;
   const std::lock_guard lock(mutex_);
-  on_srqs_.insert(&qp);
-  share_srq(qp);
+  if (srq_life_of(qp).counted) return share_srq(qp);
+  srq_life_of(qp).uncounted_users.insert(&qp);
 }
 
 void Budgets::remove(device::QueuePair& qp) {
   const QpLife& life = life_of(qp);
   const std::lock_guard lock(mutex_);
-  on_srqs_.erase(&qp);
+  if (qp.qp_base.srq != nullptr) srq_life_of(qp).uncounted_users.erase(&qp);
   if (life.sends_counted) charge(qp.qp_base.send_cq, qp.record().sends, -1, life);
   if (life.srq_counted) {
     auto& users = life_of(device::CompletionQueue::of(qp.qp_base.recv_cq)).srq_users;
@@ -132,7 +135,7 @@ void Budgets::count_receives(device::QueuePair& qp) {
 void Budgets::count_receives(device::SharedReceiveQueue& srq) {
   const std::lock_guard lock(mutex_);
   life_of(srq).counted = true;
-  for (device::QueuePair* qp : on_srqs_) share_srq(*qp);
+  for (device::QueuePair* qp : std::exchange(life_of(srq).uncounted_users, {})) share_srq(*qp);
 }
 
 void Budgets::reconsider(device::CompletionQueue& cq) {

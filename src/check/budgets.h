@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-
 #include "check/notes.h"
 
 namespace softhca::check {
@@ -28,7 +26,6 @@ class Budgets {
 
   Reporter& reporter_;
   std::mutex mutex_;  // threads post to, create and destroy the queues of one CQ concurrently
-  std::set<device::QueuePair*> on_srqs_;
 };
 
 }  // namespace softhca::check

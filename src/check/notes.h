@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "check/reporter.h"
 #include "device/qp.h"
@@ -44,6 +45,7 @@ struct QpLife : Life {
   uint32_t refused = 0;
   os::Instant refused_since;
   bool refusal_reported = false;
+  bool is_waiting = false;  // the reporter has a wait of this QP's
   uint64_t contended_doorbells = 0;
 
   // Under the lock of Sources.
@@ -71,6 +73,7 @@ struct CqLife : Life {
 
 struct SrqLife : Life {
   std::atomic<bool> counted{false};
+  std::set<device::QueuePair*> uncounted_users;  // under the lock of Budgets
 };
 
 inline Life& life_of(const device::Object& object) { return object.note<Life>(); }

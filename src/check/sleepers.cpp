@@ -26,20 +26,28 @@ Description word_missed(const CqLife& cq, uint64_t waiting, bool is_armed, Stack
 
 void Sleepers::add(device::Channel& channel, StackId stack) {
   const os::Instant now = os::Clock::now();
+  const pid_t thread = gettid();
   const std::lock_guard lock(mutex_);
-  sleepers_.push_back({&channel, gettid(), stack, now});
+  forget(thread);
+  sleepers_[thread] = {&channel, thread, stack, now};
+  by_channel_.emplace(&channel, thread);
   channel.owner().process().tick_at(now + kBetweenLooks);
+}
+
+void Sleepers::forget(pid_t thread) {
+  if (const auto sleeper = sleepers_.extract(thread)) by_channel_.erase({sleeper.mapped().channel, thread});
 }
 
 void Sleepers::remove_this_thread() {
   const pid_t thread = gettid();
   const std::lock_guard lock(mutex_);
-  std::erase_if(sleepers_, [&](const Sleeper& sleeper) { return sleeper.thread == thread; });
+  forget(thread);
 }
 
 void Sleepers::remove(const device::Channel& channel) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(sleepers_, [&](const Sleeper& sleeper) { return sleeper.channel == &channel; });
+  for (auto next = by_channel_.lower_bound({&channel, 0}); next != by_channel_.end() && next->first == &channel;)
+    forget((next++)->second);
 }
 
 bool Sleepers::examine(const Sleeper& sleeper, bool is_late) {
@@ -66,10 +74,11 @@ bool Sleepers::examine(const Sleeper& sleeper, bool is_late) {
 void Sleepers::look(device::Process& process) {
   const os::Instant now = os::Clock::now();
   const std::lock_guard lock(mutex_);
-  std::erase_if(sleepers_, [&](const Sleeper& sleeper) {
+  for (auto next = sleepers_.begin(); next != sleepers_.end();) {
+    const Sleeper& sleeper = (next++)->second;
     const bool was_cancelled = tgkill(getpid(), sleeper.thread, 0) != 0;
-    return was_cancelled || examine(sleeper, now - sleeper.since >= device::kLongWait);
-  });
+    if (was_cancelled || examine(sleeper, now - sleeper.since >= device::kLongWait)) forget(sleeper.thread);
+  }
   if (!sleepers_.empty()) process.tick_at(now + kBetweenLooks);
 }
 

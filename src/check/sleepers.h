@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <set>
+
 #include "check/notes.h"
 
 namespace softhca::check {
@@ -22,12 +25,14 @@ class Sleepers {
     os::Instant since;
   };
 
+  void forget(pid_t thread);
   // True if it has been reported.
   bool examine(const Sleeper& sleeper, bool is_late);
 
   Reporter& reporter_;
   std::mutex mutex_;  // a channel must not be destroyed while it is looked at
-  std::vector<Sleeper> sleepers_;
+  std::map<pid_t, Sleeper> sleepers_;
+  std::set<std::pair<const device::Channel*, pid_t>> by_channel_;
 };
 
 }  // namespace softhca::check

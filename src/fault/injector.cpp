@@ -116,11 +116,12 @@ Armed& Injector::find(int number) {
   return rules_[number - 1];
 }
 
-int Injector::arm(Rule rule) {
+int Injector::arm(Rule rule, ibv_qp* qp) {
   const int number = add(std::move(rule), true);
   if (device::Process* process = device::Process::live()) {
     const auto paused = process->progress().pause();
-    on_tick(*process);
+    const bool is_known = qp != nullptr && qp->qp_type != IBV_QPT_XRC_RECV;
+    fire_if_due(find(number), *process, is_known ? &device::QueuePair::of(qp) : nullptr);
   }
   return number;
 }
@@ -134,13 +135,15 @@ void Injector::clear(int number) {
 }
 
 void Injector::disarm(int number, device::Process* process) {
-  const Armed* only = number != 0 ? &find(number) : nullptr;
-  const std::lock_guard lock(mutex_);
-  for (Armed& armed : rules_) {
-    if ((only != nullptr && only != &armed) || !armed.is_armed.exchange(false)) continue;
+  const auto disarm_one = [&](Armed& armed) {
+    if (!armed.is_armed.exchange(false)) return;
     std::replace(in_force_.begin(), in_force_.end(), &armed, static_cast<Armed*>(nullptr));
     if (process != nullptr) Strikes::end_outage(armed, *process);
-  }
+  };
+  Armed* only = number != 0 ? &find(number) : nullptr;
+  const std::lock_guard lock(mutex_);
+  if (only != nullptr) return disarm_one(*only);
+  for (; cleared_ < rules_.size(); ++cleared_) disarm_one(rules_[cleared_]);
 }
 
 bool Injector::take_notice(std::string_view text) {
@@ -173,15 +176,18 @@ void Injector::log(Armed& armed, const std::string& where, uint32_t qp_num) {
   errno = error;
 }
 
+void Injector::fire_if_due(Armed& armed, device::Process& process, device::QueuePair* only) {
+  const os::Instant due = armed.due();
+  if (due == os::kNever) return;
+  if (os::Clock::now() < due) return process.tick_at(due);
+  if (!(only != nullptr ? strikes_.at_qp_if_selected(armed, *only) : strikes_.everywhere(armed, process)))
+    return armed.wait_for_a_request();
+  armed.is_spent = true;
+  log(armed, "at its time");
+}
+
 void Injector::on_tick(device::Process& process) {
-  for_each_rule([&](Armed& armed) {
-    const os::Instant due = armed.due();
-    if (due == os::kNever) return;
-    if (os::Clock::now() < due) return process.tick_at(due);
-    if (!strikes_.everywhere(armed, process)) return armed.wait_for_a_request();
-    armed.is_spent = true;
-    log(armed, "at its time");
-  });
+  for_each_rule([&](Armed& armed) { fire_if_due(armed, process); });
 }
 
 // With a launcher, that says it for all processes together.

@@ -14,8 +14,9 @@ class Injector final : public device::Observer {
  public:
   explicit Injector(const Settings& settings);
 
-  // For <softhca/testing.h>. Rules count from 1, and to `clear` 0 is all of them.
-  int arm(Rule rule);
+  // For <softhca/testing.h>. Rules count from 1, and to `clear` 0 is all of them. `qp` is the one that the rule
+  // names, which saves a search for it.
+  int arm(Rule rule, ibv_qp* qp = nullptr);
   uint64_t firings(int number);
   void clear(int number);
   // What `softhca inject` has said. Under the work lock.
@@ -44,6 +45,7 @@ class Injector final : public device::Observer {
   int add(Rule rule, bool at_once);
   Armed& find(int number);
   void disarm(int number, device::Process* process);
+  void fire_if_due(Armed& armed, device::Process& process, device::QueuePair* only = nullptr);
   void plan(Armed& armed, device::QueuePair& qp, device::SendWqe& wqe, Plan& plan);
   void list_site(const device::Call& call);
   void log(Armed& armed, const std::string& where, uint32_t qp_num = 0);
@@ -58,6 +60,7 @@ class Injector final : public device::Observer {
   std::atomic<size_t> slots_used_{0};
   std::mutex mutex_;         // threads arm and clear rules, and meet new call sites, concurrently
   std::deque<Armed> rules_;  // none goes, since a request's plan may point to it
+  size_t cleared_ = 0;       // none before this is armed
   std::set<std::pair<report::StackId, std::string_view>> sites_;
 };
 

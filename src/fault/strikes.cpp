@@ -5,6 +5,8 @@ namespace {
 
 bool is_outage(const Rule& rule) { return rule.kind == Kind::kLinkDown || rule.kind == Kind::kPartition; }
 
+bool is_of_adapter(const Rule& rule) { return is_outage(rule) || rule.kind == Kind::kDeviceFatal; }
+
 device::Outage outage_of(const Rule& rule) {
   if (rule.kind == Kind::kLinkDown) return device::Outage::kLinkDown;
   return rule.node.empty() ? device::Outage::kCutOff : device::Outage::kCutFromOtherNodes;
@@ -45,20 +47,26 @@ void Strikes::at_srq(const Rule& rule, device::SharedReceiveQueue& srq) {
   rule.kind == Kind::kSrqError ? srq.fail() : strike_port(rule, srq.owner(), 1);
 }
 
+bool Strikes::at_qp_if_selected(const Armed& armed, device::QueuePair& qp) {
+  const Rule& rule = armed.rule;
+  const bool has_target =
+      rule.kind == Kind::kSrqError ? qp.qp_base.srq != nullptr : is_of_adapter(rule) || device::can_receive(qp.state());
+  if (!has_target || (is_of_adapter(rule) && !rule.qp) || !armed.matches(occasion_of(qp))) return false;
+  at_qp(rule, qp, qp.qp_base.send_cq);
+  return true;
+}
+
 bool Strikes::everywhere(const Armed& armed, device::Process& process) {
   const Rule& rule = armed.rule;
   bool struck = false;
   const auto hits = [&](const Occasion& occasion) { return armed.matches(occasion) && (struck = true); };
   for (const auto& context : process.contexts()) {
-    const bool is_of_adapter = is_outage(rule) || rule.kind == Kind::kDeviceFatal;
-    for (uint32_t port = 1; is_of_adapter && port <= context->profile().ports.count; ++port) {
+    for (uint32_t port = 1; is_of_adapter(rule) && port <= context->profile().ports.count; ++port) {
       if (hits({&context->device(), port})) strike_port(rule, *context, port);
     }
     context->for_each_object([&](device::Object& object) {
       if (auto* qp = dynamic_cast<device::QueuePair*>(&object)) {
-        const bool has_target = rule.kind == Kind::kSrqError ? qp->qp_base.srq != nullptr
-                                                             : is_of_adapter || device::can_receive(qp->state());
-        if (has_target && (!is_of_adapter || rule.qp) && hits(occasion_of(*qp))) at_qp(rule, *qp, qp->qp_base.send_cq);
+        struck = at_qp_if_selected(armed, *qp) || struck;
       } else if (auto* cq = dynamic_cast<device::CompletionQueue*>(&object)) {
         if (rule.kind == Kind::kCqError && hits({&context->device()})) cq->fail();
       } else if (auto* srq = dynamic_cast<device::SharedReceiveQueue*>(&object)) {

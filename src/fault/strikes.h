@@ -16,6 +16,8 @@ class Strikes {
   void at_qp(const Rule& rule, device::QueuePair& qp, ibv_cq* cq);
   // For a receive that is posted to an SRQ.
   static void at_srq(const Rule& rule, device::SharedReceiveQueue& srq);
+  // False if the rule does not select it.
+  bool at_qp_if_selected(const Armed& armed, device::QueuePair& qp);
   // At everything that the rule selects. False if there is nothing. Under the work lock.
   bool everywhere(const Armed& armed, device::Process& process);
   // Under the work lock.
