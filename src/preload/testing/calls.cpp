@@ -45,7 +45,7 @@ int arm_rule(const char* text, ibv_qp* qp) {
     fault::Rule rule = fault::parse_rule(text != nullptr ? text : "");
     device::notify(&device::Observer::on_use, qp);
     if (qp != nullptr) rule.qp = qp->qp_num;
-    return injector().arm(std::move(rule));
+    return injector().arm(std::move(rule), qp);
   });
 }
 
