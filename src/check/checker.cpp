@@ -1,8 +1,11 @@
 #include "check/checker.h"
 
+#include <climits>
+
 #include "check/unmapping.h"
 #include "check/wording.h"
 #include "device/ah.h"
+#include "os/thread.h"
 #include "report/stacks.h"
 
 namespace softhca::check {
@@ -32,6 +35,7 @@ void Checker::on_join(device::Process& process) {
 void Checker::on_exit() {
   if (const device::Process* process = device::Process::live()) process->report_refusals();
   if (lives_.alive() != 0) reporter_.journal().add(report::Entry::Kind::kLeft, {std::to_string(lives_.alive())});
+  reporter_.fail_all_waits();
   reporter_.print_repeats();
 }
 
@@ -111,7 +115,7 @@ void Checker::check_route(const device::Envelope& route, const Life& holder, Sta
 void Checker::note_change(device::QueuePair& qp, StackId stack) {
   report::QpHistory& history = Ledger::own().qp_at(qp.qp_base.qp_num);
   history.modified = stack;
-  if (qp.state() == IBV_QPS_RESET) life_of(qp).refusal = nullptr;
+  if (qp.state() == IBV_QPS_RESET) requests_.abandon(qp);
   if (qp.state() != IBV_QPS_RTR || qp.qp_base.qp_type == IBV_QPT_UD) return;
   history.connected = stack;
   requests_.meet_peer(qp);
@@ -132,6 +136,7 @@ void Checker::on_destroyed(device::Object& object) {
   const StackId stack = current_stack();
   if (auto* qp = dynamic_cast<device::QueuePair*>(&object)) {
     sources_.forget_all();
+    requests_.abandon(*qp);
     budgets_.remove(*qp);
     report::QpHistory& history = Ledger::own().qp_at(qp->qp_base.qp_num);
     history.destroyed = stack;
@@ -146,13 +151,20 @@ void Checker::on_destroyed(device::Object& object) {
 
 void Checker::on_unacknowledged(const device::Object* object, device::EventKind kind, uint32_t events) {
   const StackId stack = current_stack();
-  reporter_.report({"unacked-event", Severity::kError, static_cast<uint32_t>(kind), stack}, [&] {
+  const auto describe = [&] {
     if (object == nullptr) return word_unacknowledged_by_id(last_call.verb.name()).at("blocked here", stack);
     return word_unacknowledged(*object, kind, events)
         .at("blocked here", stack)
         .at("created here", life_of(*object).created);
-  });
+  };
+  // Only another thread can acknowledge it, and one of the threads is ours.
+  const bool may_end = os::thread_count().value_or(UINT_MAX) > 2;
+  const Sighting sighting{"unacked-event", may_end ? Severity::kWarning : Severity::kError, static_cast<uint32_t>(kind),
+                          stack};
+  may_end ? reporter_.begin_wait(&last_call, sighting, describe) : reporter_.report(sighting, describe);
 }
+
+void Checker::on_acknowledged() { reporter_.end_wait(&last_call); }
 
 void Checker::on_second_thread(const device::Object& object, bool aborts) {
   const StackId stack = current_stack();

@@ -33,6 +33,7 @@ class Checker final : public device::Observer {
   void on_destroyed(device::Object& object) override;
   void on_freeing(void*& memory) override { lives_.quarantine(memory); }
   void on_unacknowledged(const device::Object* object, device::EventKind kind, uint32_t events) override;
+  void on_acknowledged() override;
   void on_second_thread(const device::Object& object, bool aborts) override;
 
   void on_bad_post(device::Object& holder, const device::BadPost& post) override;
@@ -44,6 +45,9 @@ class Checker final : public device::Observer {
   }
   void on_refusal(device::QueuePair& qp, device::SendWqe& wqe, const device::Refusal& refusal) override {
     requests_.refused(qp, wqe, refusal);
+  }
+  void on_delivered(device::QueuePair& qp, device::SendWqe& wqe, const device::Envelope& /*envelope*/) override {
+    requests_.delivered(qp, wqe);
   }
   void on_failed(device::QueuePair& qp, device::SendWqe& wqe, ibv_wc_status status) override {
     requests_.failed(qp, wqe, status);

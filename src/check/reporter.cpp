@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <csignal>
+#include <cstdlib>
 
 #include "adapter/text.h"
 #include "device/observer.h"
@@ -15,6 +16,8 @@ namespace {
 
 using JournalKind = report::Entry::Kind;
 
+constexpr std::string_view kMayEnd = " It is an error if the wait never ends.";
+
 // The progress thread blocks every signal.
 void trap() {
   sigset_t only{};
@@ -26,53 +29,151 @@ void trap() {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-}  // namespace
+// A verb that has a finding is no cancellation point, and leaves the errno that it would without one.
+struct Unobtrusive {
+  ~Unobtrusive() { errno = error; }
 
-Reporter::Reporter() : report_path_(os::variable("SOFTHCA_REPORT")), halts_(!os::variable("SOFTHCA_HALT").empty()) {
-  if (const std::string path = os::variable("SOFTHCA_SUPPRESSIONS"); !path.empty())
-    suppressions_ = report::Suppressions::from_file(path);
+  os::CancellationBlock uncancellable;
+  int error = errno;
+};
+
+void write_to_stderr(std::string_view text) {
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
 }
 
-void Reporter::report(const Sighting& sighting, const std::function<Description()>& describe) {
-  std::unique_lock lock(mutex_);
-  Tally& tally = tallies_[sighting];
-  if (tally.times++ != 0) return;
-
-  const os::CancellationBlock uncancellable;
-  const int error = errno;
-  const Description description = describe();
+report::Finding finding_of(const Sighting& sighting, const Description& description) {
   const Ledger& own = Ledger::own();
   report::Finding finding{std::string(sighting.id),         sighting.severity, description.message, description.cure,
                           static_cast<uint32_t>(own.pid()), own.program()};
   for (const Description::Place& place : description.places)
     finding.stacks.push_back(place.ledger->symbolize(place.title, place.stack));
-  if (!finding.stacks.empty()) tally.place = report::place_of(finding.stacks.front());
-  tally.is_suppressed = suppressions_.covers(finding);
-  const bool halts = !tally.is_suppressed && sighting.severity == Severity::kError && std::exchange(halts_, false);
-  if (!tally.is_suppressed) {
-    journal_.add(sighting.severity == Severity::kError ? JournalKind::kError : JournalKind::kWarning,
-                 {finding.id, finding.message, tally.place});
-    publish(finding, printed_.emplace_back(report::to_json(finding)));
-  }
-  lock.unlock();
-  if (halts) trap();
-  errno = error;
+  return finding;
 }
 
-void Reporter::publish(const report::Finding& finding, const std::string& json) {
-  if (!report_path_.empty() && !report::append_to(report_path_, json + '\n')) {
-    os::warn(fmt::format("cannot write to {:?}: {}", report_path_, std::generic_category().message(errno)));
-  }
-  report::write_to_stderr(report::to_text(finding));
+}  // namespace
+
+Reporter::Reporter() : report_(os::variable("SOFTHCA_REPORT")), halts_(!os::variable("SOFTHCA_HALT").empty()) {
+  if (const std::string path = os::variable("SOFTHCA_SUPPRESSIONS"); !path.empty())
+    suppressions_ = report::Suppressions::from_file(path);
+}
+
+void Reporter::report(const Sighting& sighting, const std::function<Description()>& describe) {
+  const Unobtrusive unobtrusive;
+  std::unique_lock lock(mutex_);
+  count_sighting(sighting, [&] { return finding_of(sighting, describe()); });
+  halt_if_due(lock);
+}
+
+std::optional<report::Finding> Reporter::count_sighting(const Sighting& sighting,
+                                                        const std::function<report::Finding()>& make) {
+  Tally& tally = tallies_[sighting];
+  if (tally.times++ != 0) return std::nullopt;
+  report::Finding finding = make();
+  if (!finding.stacks.empty()) tally.place = report::place_of(finding.stacks.front());
+  tally.is_suppressed = suppressions_.covers(finding);
+  if (tally.is_suppressed) return std::nullopt;
+  publish(finding, tally.place);
+  return finding;
+}
+
+// The journal comes first, so that whatever is printed has been counted.
+void Reporter::publish(const report::Finding& finding, const std::string& place) {
+  const bool is_error = finding.severity == Severity::kError;
+  const report::Receipt& receipt = receipts_.emplace_back(
+      journal_.add(is_error ? JournalKind::kError : JournalKind::kWarning, {finding.id, finding.message, place}));
+  report_.append(printed_.emplace_back(report::to_json(finding)) + '\n');
+  write_to_stderr(report::to_text(finding));
   device::notify(&device::Observer::on_mark, finding.id, finding.message, 0);
+  has_printed_error_ = has_printed_error_ || is_error;
+  if (is_error && journal_.has_reader() && !receipt.is_heard()) fail_at_exit();
+}
+
+void Reporter::fail_at_exit() {
+  if (unheard_in_.exchange(getpid()) != 0) return;
+  os::warn(fmt::format("the launcher has ended or is out of reach, so process {} will itself exit with status {}",
+                       getpid(), report::kFindingsStatus));
+  // glibc lets a handler call exit again, and goes on with the other handlers.
+  ::on_exit(
+      [](int status, void* reporter) {
+        if (status == 0 && static_cast<Reporter*>(reporter)->unheard_in_ == getpid())
+          std::exit(report::kFindingsStatus);
+      },
+      this);
+}
+
+void Reporter::halt_if_due(std::unique_lock<std::mutex>& lock) {
+  const bool halts = has_printed_error_ && std::exchange(halts_, false);
+  lock.unlock();
+  if (halts) trap();
+}
+
+void Reporter::begin_wait(const void* subject, const Sighting& sighting, const std::function<Description()>& describe) {
+  const Unobtrusive unobtrusive;
+  std::unique_lock lock(mutex_);
+  close_wait(subject, true);
+  std::optional<report::Finding> error = count_sighting(sighting, [&] {
+    report::Finding warning = finding_of(sighting, describe());
+    warning.message += kMayEnd;
+    return warning;
+  });
+  const auto tally = tallies_.find(sighting);
+  std::optional<Waits>& waits = tally->second.waits;
+  if (error) {
+    error->severity = Severity::kError;
+    error->message.replace(error->message.size() - kMayEnd.size(), kMayEnd.size(), " The wait never ended.");
+    waits = {*error,
+             {journal_.add(JournalKind::kWaiting, {error->id, error->message, tally->second.place}),
+              report_.leave_to_launcher(report::to_json(*error))}};
+  }
+  if (waits) {
+    waiting_[subject] = tally;
+    ++waits->open;
+    for (const report::Receipt& receipt : waits->receipts) receipt.reinstate();
+  }
+  halt_if_due(lock);
+}
+
+void Reporter::close_wait(const void* subject, bool is_error) {
+  const auto waiter = waiting_.extract(subject);
+  if (!waiter) return;
+  Sighting sighting = waiter.mapped()->first;
+  Waits& waits = *waiter.mapped()->second.waits;
+  sighting.severity = Severity::kError;
+  if (is_error) count_sighting(sighting, [&] { return waits.error; });
+  if (--waits.open != 0) return;
+  for (const report::Receipt& receipt : waits.receipts) receipt.withdraw();
+}
+
+void Reporter::end_wait(const void* subject) {
+  const std::lock_guard lock(mutex_);
+  close_wait(subject, false);
+}
+
+void Reporter::fail_wait(const void* subject) {
+  const Unobtrusive unobtrusive;
+  std::unique_lock lock(mutex_);
+  close_wait(subject, true);
+  halt_if_due(lock);
+}
+
+void Reporter::fail_all_waits() {
+  const Unobtrusive unobtrusive;
+  std::unique_lock lock(mutex_);
+  while (!waiting_.empty()) close_wait(waiting_.begin()->first, true);
+  halt_if_due(lock);
+}
+
+bool Reporter::has_seen(const Sighting& sighting) {
+  const std::lock_guard lock(mutex_);
+  return tallies_.contains(sighting);
 }
 
 void Reporter::print_repeats() {
   const std::lock_guard lock(mutex_);
   for (const auto& [sighting, tally] : tallies_) {
     if (tally.times < 2 || tally.is_suppressed) continue;
-    report::write_to_stderr(fmt::format("=={}==softhca: {}{}{} happened {} times\n", getpid(), sighting.id,
-                                        tally.place.empty() ? "" : " at ", tally.place, tally.times));
+    write_to_stderr(fmt::format("=={}==softhca: {}{}{} happened {} times\n", getpid(), sighting.id,
+                                tally.place.empty() ? "" : " at ", tally.place, tally.times));
   }
 }
 
@@ -97,9 +198,11 @@ std::string Reporter::json_at(size_t index) {
 
 void Reporter::forget() {
   const std::lock_guard lock(mutex_);
+  while (!waiting_.empty()) close_wait(waiting_.begin()->first, false);
+  for (const report::Receipt& receipt : std::exchange(receipts_, {})) receipt.withdraw();
   tallies_.clear();
   printed_.clear();
-  journal_.add(JournalKind::kExpected);
+  unheard_in_ = 0;
 }
 
 }  // namespace softhca::check

@@ -3,9 +3,12 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
+#include <unordered_map>
 
 #include "report/journal.h"
 #include "report/ledger.h"
+#include "report/output_file.h"
 #include "report/suppressions.h"
 
 namespace softhca::check {
@@ -49,7 +52,17 @@ class Reporter {
 
   // `describe` is called the first time only.
   void report(const Sighting& sighting, const std::function<Description()>& describe);
+  bool has_seen(const Sighting& sighting);
   void print_repeats();
+
+  // A long wait is a warning while it may still end, and an error once it cannot. If the process dies first, the
+  // launcher counts the error. `subject` is whatever waits, for one thing at a time.
+  void begin_wait(const void* subject, const Sighting& sighting, const std::function<Description()>& describe);
+  // These do nothing for a subject that is not waiting.
+  void end_wait(const void* subject);
+  void fail_wait(const void* subject);
+  void fail_all_waits();
+
   [[nodiscard]] const report::Journal& journal() const { return journal_; }
 
   // For <softhca/testing.h>. An empty id stands for all.
@@ -58,21 +71,41 @@ class Reporter {
   void forget();
 
  private:
-  void publish(const report::Finding& finding, const std::string& json);
+  // What becomes of the waits of one sighting if they never end.
+  struct Waits {
+    report::Finding error;
+    std::array<report::Receipt, 2> receipts;  // of the verdict, and of the report's line
+    uint64_t open = 0;
+  };
 
   struct Tally {
     uint64_t times;
     bool is_suppressed;
     std::string place;
+    std::optional<Waits> waits;
   };
 
+  using Tallies = std::map<Sighting, Tally>;
+
+  // Counts it. Returns the finding if it has been published, which is the first time only.
+  std::optional<report::Finding> count_sighting(const Sighting& sighting, const std::function<report::Finding()>& make);
+  void publish(const report::Finding& finding, const std::string& place);
+  void fail_at_exit();
+  void close_wait(const void* subject, bool is_error);
+  // Unlocks.
+  void halt_if_due(std::unique_lock<std::mutex>& lock);
+
   report::Journal journal_;
-  std::string report_path_;
+  report::OutputFile report_;
   bool halts_;
   report::Suppressions suppressions_;
   std::mutex mutex_;  // two threads must not both take a finding for the first
-  std::map<Sighting, Tally> tallies_;
+  Tallies tallies_;
+  std::unordered_map<const void*, Tallies::iterator> waiting_;
   std::vector<std::string> printed_;
+  std::vector<report::Receipt> receipts_;
+  bool has_printed_error_ = false;
+  std::atomic<pid_t> unheard_in_{0};  // this process, if it has had an error that no launcher will learn of
 };
 
 }  // namespace softhca::check

@@ -41,7 +41,10 @@ std::shared_ptr<Ledger> Requests::ledger_of(device::Process& process, device::Pr
   const os::CancellationBlock uncancellable;
   const std::lock_guard lock(mutex_);
   if (std::shared_ptr<Ledger> known = peers_[file.inode].lock()) return known;
-  std::erase_if(peers_, [](const auto& peer) { return peer.second.expired(); });
+  if (peers_.size() >= prune_at_) {
+    std::erase_if(peers_, [](const auto& peer) { return peer.second.expired(); });
+    prune_at_ = 2 * peers_.size() + 1;
+  }
   std::shared_ptr<Ledger> opened = Ledger::open(process.fabric().members().pid_of(id), file);
   peers_[file.inode] = opened;
   return opened;
@@ -151,14 +154,15 @@ void Requests::bad_key(device::QueuePair& qp, device::SendWqe& wqe, Cause cause,
 }
 
 void Requests::report_refusal(device::QueuePair& qp, device::SendWqe& wqe, const device::Refusal& refusal,
-                              Severity severity, std::string_view outcome) {
+                              Severity severity, std::string_view outcome, bool may_end) {
   QpLife& life = life_of(qp);
   const StackId stack = life.stack_of(wqe);
   const std::string_view id = finding_for(refusal);
   std::shared_ptr<Ledger> responder = life.peer;
   // The post has said so already.
   if (refusal.cause == Cause::kUnmapped && responder && find_stale(*responder, refusal.key.bytes) != nullptr) return;
-  reporter_.report({id, severity, static_cast<uint32_t>(refusal.cause) + 2, stack}, [&] {
+  const Sighting sighting{id, severity, static_cast<uint32_t>(refusal.cause) + 2, stack};
+  const auto describe = [&] {
     if (!responder && refusal.process != 0)
       responder = ledger_of(qp.owner().process(), refusal.process, refusal.ledger);
     Description description = word_refusal(refusal, responder.get());
@@ -168,7 +172,9 @@ void Requests::report_refusal(device::QueuePair& qp, device::SendWqe& wqe, const
     if (id == "connection-mismatch" && history != nullptr)
       description.at("this end was connected here", history->connected);
     return description;
-  });
+  };
+  life.is_waiting = life.is_waiting || may_end;
+  may_end ? reporter_.begin_wait(&qp, sighting, describe) : reporter_.report(sighting, describe);
 }
 
 void Requests::refused(device::QueuePair& qp, device::SendWqe& wqe, const device::Refusal& refusal) {
@@ -193,13 +199,29 @@ void Requests::refused(device::QueuePair& qp, device::SendWqe& wqe, const device
   } else if (!is_new && os::Clock::now() - life.refused_since >= device::kLongWait) {
     const device::RequesterAttributes& limits = qp.requester().attributes();
     const bool is_for_ever = refusal.cause == Cause::kNoReceive ? limits.rnr_retry == 7 : limits.timeout == 0;
-    if (is_for_ever && !std::exchange(life.refusal_reported, true))
-      report_refusal(qp, wqe, refusal, Severity::kError, "has been retried for 2 s, and will be for ever");
+    if (!is_for_ever || std::exchange(life.refusal_reported, true)) return;
+    const bool may_end = refusal.cause != Cause::kPeerGone;
+    report_refusal(qp, wqe, refusal, may_end ? Severity::kWarning : Severity::kError,
+                   "has been retried for 2 s, and will be for ever", may_end);
   }
+}
+
+void Requests::delivered(device::QueuePair& qp, device::SendWqe& wqe) {
+  QpLife& life = life_of(qp);
+  if (life.refused == wqe.count && std::exchange(life.is_waiting, false)) reporter_.end_wait(&qp);
+}
+
+void Requests::abandon(device::QueuePair& qp) {
+  QpLife& life = life_of(qp);
+  life.refusal = nullptr;
+  if (!std::exchange(life.is_waiting, false)) return;
+  // It might have ended but for the injected fault.
+  qp.record().was_sabotaged ? reporter_.end_wait(&qp) : reporter_.fail_wait(&qp);
 }
 
 void Requests::failed(device::QueuePair& qp, device::SendWqe& wqe, ibv_wc_status status) {
   QpLife& life = life_of(qp);
+  if (life.is_waiting) return abandon(qp);
   if (qp.record().was_sabotaged) return;
   const Sighting sighting{"local-access", Severity::kError, 0x100U + status, life.stack_of(wqe)};
   if (life.refusal && life.refused == wqe.count) {

@@ -15,15 +15,19 @@ class Requests {
   void posted(device::QueuePair& qp, device::SendWqe& wqe);
   void bad_key(device::QueuePair& qp, device::SendWqe& wqe, device::Cause cause, const device::KeyFacts& key);
   void refused(device::QueuePair& qp, device::SendWqe& wqe, const device::Refusal& refusal);
+  void delivered(device::QueuePair& qp, device::SendWqe& wqe);
   void failed(device::QueuePair& qp, device::SendWqe& wqe, ibv_wc_status status);
+  // The QP has been reset or destroyed, with its requests.
+  void abandon(device::QueuePair& qp);
   void refused_peer(const device::Refusal& refusal);
 
  private:
   void check_buffers(device::QueuePair& qp, device::SendWqe& wqe, StackId stack);
   void check_portability(device::QueuePair& qp, device::SendWqe& wqe, StackId stack);
   void check_doorbell(device::QueuePair& qp, StackId stack);
+  // `may_end`: it is a wait, and no error unless it never ends.
   void report_refusal(device::QueuePair& qp, device::SendWqe& wqe, const device::Refusal& refusal, Severity severity,
-                      std::string_view outcome);
+                      std::string_view outcome, bool may_end = false);
   void warn(device::QueuePair& qp, const Sighting& sighting, const std::function<Description()>& describe);
   std::shared_ptr<Ledger> ledger_of(device::Process& process, device::ProcessId id, const os::FileRef& file);
 
@@ -32,6 +36,7 @@ class Requests {
   const Ledger& own_ = Ledger::own();
   std::mutex mutex_;                                 // threads connect QPs to one peer concurrently
   std::map<uint64_t, std::weak_ptr<Ledger>> peers_;  // by the ledger's inode
+  size_t prune_at_ = 0;
 };
 
 }  // namespace softhca::check

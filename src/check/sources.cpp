@@ -29,17 +29,33 @@ bool is_readable(os::Range bytes) {
   return os::is_mapped(pages) && device::page_in(bytes.end - 1, 1, false);
 }
 
-// Whether the adapter may have written those bytes, or the program have seen a peer's answer in its memory.
-bool may_be_innocent(device::Process& process, const Source& source) {
-  device::Host& host = process.host();
+// Whether the program may have seen a peer's answer in its memory.
+bool may_have_news(device::Process& process, const Source& source) {
+  device::Header& header = process.host().header();
   // In this order: a writer is announced until it has counted.
-  if (device::has_announcers(host.header(), device::Subject::anything(), process.fabric().members()) ||
-      host.header().arrivals != source.arrivals)
+  return device::has_announcers(header, device::Subject::anything(), process.fabric().members()) ||
+         header.arrivals != source.arrivals;
+}
+
+}  // namespace
+
+// A program that receives into the buffer that it sends does so on that QP, or on one near the last that did. So the
+// search starts there and widens, and only a real finding costs a look at every queue.
+bool Sources::may_have_received_into(device::QueuePair& qp, os::Range bytes) {
+  device::Host& host = qp.owner().process().host();
+  const auto has_them = [&](uint32_t index, bool& exists) {
+    device::ReceiveQueueRecord* queue = host.find(host.header().receive_queues, index);
+    exists = exists || queue != nullptr;
+    if (queue == nullptr || queue->wqes == 0 || !is_in_a_used_receive(host, *queue, bytes)) return false;
+    last_receiver_ = index;
     return true;
+  };
   try {
-    for (uint32_t index = 0; device::ReceiveQueueRecord* queue = host.find(host.header().receive_queues, index);
-         ++index) {
-      if (queue->wqes != 0 && is_in_a_used_receive(host, *queue, {source.address, source.address + source.length}))
+    bool exists = true;
+    if (has_them(qp.receives().index(), exists)) return true;
+    for (uint32_t distance = 0; std::exchange(exists, distance < last_receiver_); ++distance) {
+      if (has_them(last_receiver_ + distance, exists) ||
+          (distance < last_receiver_ && has_them(last_receiver_ - distance - 1, exists)))
         return true;
     }
   } catch (const std::system_error&) {
@@ -48,8 +64,6 @@ bool may_be_innocent(device::Process& process, const Source& source) {
   }
   return false;
 }
-
-}  // namespace
 
 void Sources::watch(device::QueuePair& qp, const device::SendWqe& wqe, os::Range bytes, StackId posted) {
   const os::HiddenFromValgrind hidden;
@@ -79,8 +93,11 @@ void Sources::verify(device::QueuePair& qp, const Source& source, Memory& memory
     memory.hashed = bytes;
     memory.hash = hash_(os::pointer_to(source.address), source.length);
   }
-  if (memory.hash == source.hash || may_be_innocent(process, source)) return;
-  reporter_.report({"buffer-reused", Severity::kError, 0, source.posted}, [&] {
+  if (memory.hash == source.hash || may_have_news(process, source)) return;
+  const Sighting sighting{"buffer-reused", Severity::kError, 0, source.posted};
+  // A repeat is only counted, which is not worth the search.
+  if (!reporter_.has_seen(sighting) && may_have_received_into(qp, bytes)) return;
+  reporter_.report(sighting, [&] {
     return Description{
         fmt::format("The {} at {:#x} that this {} (wr_id {}, {}) sends changed after the post, before any completion "
                     "or traffic could have told the program that the adapter had read them. Hardware may send the old "

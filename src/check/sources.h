@@ -30,6 +30,7 @@ class Sources {
   };
 
   void verify(device::QueuePair& qp, const Source& source, Memory& memory);
+  bool may_have_received_into(device::QueuePair& qp, os::Range bytes);
   void unwatch_all();
 
   static inline thread_local Memory polled_;  // for all the completions of one poll
@@ -37,6 +38,7 @@ class Sources {
   decltype(report::Helper::hash) hash_;
   os::SpinLock lock_;  // one thread may poll what another has posted
   std::vector<device::QueuePair*> watched_;
+  uint32_t last_receiver_ = 0;  // the index of the receive queue that last explained a change
   std::atomic<bool> watches_any_{false};
 };
 

@@ -16,6 +16,7 @@ add_executable(softhca
   launch.cpp
   library.cpp
   matrix.cpp
+  outputs.cpp
   plan.cpp
   probe.cpp
   probed_device.cpp

@@ -4,6 +4,8 @@
 
 #include <string_view>
 
+#include "cli/outputs.h"
+
 namespace softhca::cli {
 
 int env(const EnvOptions& options) {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cli/settings.h"
-#include "os/fd.h"
 #include "report/journal.h"
+#include "report/journal_address.h"
 
 namespace softhca::cli {
 
@@ -12,14 +12,23 @@ class JournalFile {
   JournalFile();
   JournalFile(const JournalFile&) = delete;
   JournalFile& operator=(const JournalFile&) = delete;
-  ~JournalFile() { unlink(path_.c_str()); }
+  ~JournalFile() { unlink(address_.path.c_str()); }
 
   [[nodiscard]] Variable variable() const;
-  [[nodiscard]] std::vector<report::Entry> read() const;
+
+  // Where processes ask for the file. Either may be empty.
+  [[nodiscard]] const std::array<os::Fd, 2>& sockets() const { return sockets_; }
+  void serve(const os::Fd& socket) const { report::hand_out_journal(address_, socket); }
+
+  // False while a process has it mapped. Otherwise none can map it from now on.
+  bool close_if_unused();
+  // Takes no more entries. If any was lost, the last says so.
+  std::vector<report::Entry> close();
 
  private:
-  std::string path_;
-  os::Fd file_;  // locked, so that another launcher does not take it for abandoned
+  os::Fd file_;
+  report::JournalAddress address_;
+  std::array<os::Fd, 2> sockets_;
 };
 
 }  // namespace softhca::cli

@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -11,8 +13,8 @@
 #include <fstream>
 
 #include "cli/exit_status.h"
-#include "cli/journal_file.h"
 #include "cli/program.h"
+#include "fabric/local/ptracer.h"
 #include "os/error.h"
 #include "os/file.h"
 
@@ -51,6 +53,7 @@ class AwaitedSignals {
   explicit AwaitedSignals(std::initializer_list<int> signals) {
     sigemptyset(&set_);
     for (const int signal : signals) sigaddset(&set_, signal);
+    pending_ = os::Fd(os::checked(signalfd(-1, &set_, SFD_CLOEXEC | SFD_NONBLOCK)));
     sigprocmask(SIG_BLOCK, &set_, &mask_before_);
     // If it were ignored, there would be no status to wait for.
     child_handler_before_ = std::signal(SIGCHLD, SIG_DFL);
@@ -64,15 +67,22 @@ class AwaitedSignals {
     sigprocmask(SIG_SETMASK, &mask_before_, nullptr);
   }
 
-  // The signal is 0 if the time is up.
-  [[nodiscard]] siginfo_t next(os::Duration patience) const {
+  // The signal is 0 if the time is up, or if a process has asked for the journal.
+  [[nodiscard]] signalfd_siginfo next(os::Duration patience, const JournalFile& journal) const {
     const auto nanoseconds = std::max<int64_t>(std::chrono::nanoseconds(patience).count(), 0);
     const timespec limit{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
-    siginfo_t info{};
-    return sigtimedwait(&set_, &info, &limit) > 0 ? info : siginfo_t{};
+    const std::array<os::Fd, 2>& sockets = journal.sockets();
+    std::array<pollfd, 3> watched{{{sockets[0].get(), POLLIN}, {sockets[1].get(), POLLIN}, {pending_.get(), POLLIN}}};
+    ppoll(watched.data(), watched.size(), &limit, nullptr);
+    for (size_t i = 0; i < sockets.size(); ++i) {
+      if (watched[i].revents != 0) journal.serve(sockets[i]);
+    }
+    signalfd_siginfo info{};
+    return read(pending_.get(), &info, sizeof info) > 0 ? info : signalfd_siginfo{};
   }
 
  private:
+  os::Fd pending_;
   sigset_t set_{};
   sigset_t mask_before_{};
   sighandler_t child_handler_before_;
@@ -104,6 +114,28 @@ void end_descendants() {
   }
 }
 
+bool has_children() {
+  pid_t reaped = 0;
+  while ((reaped = waitpid(-1, nullptr, WNOHANG)) > 0) {
+  }
+  return reaped == 0;
+}
+
+// A daemon's findings count too. But a script may start a server in this way and then its client, so the wait ends.
+void await_orphans(const AwaitedSignals& signals, JournalFile& journal) {
+  constexpr std::chrono::seconds kTimeToStart{1};
+  constexpr std::chrono::seconds kTimeToEnd{5};
+  const os::Instant start = os::Clock::now();
+  for (const os::Instant end : {start + kTimeToStart, start + kTimeToEnd}) {
+    while (has_children() && os::Clock::now() < end) {
+      const uint32_t signal = signals.next(end - os::Clock::now(), journal).ssi_signo;
+      if (signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM) return;
+    }
+    if (!has_children() || journal.close_if_unused()) return;
+  }
+  fmt::print(stderr, "softhca: the program has left a checked process running, whose later findings are not counted\n");
+}
+
 std::string end_of_file(int fd) {
   constexpr uint64_t kMost = 64 << 10;
   const uint64_t size = os::file_size(fd);
@@ -119,6 +151,12 @@ void set_variables(const std::vector<Variable>& variables) {
     if (setenv(variable.name.c_str(), variable.value.c_str(), 1) != 0)
       throw std::system_error(errno, std::generic_category(), variable.name);
   }
+}
+
+std::string value_of(std::string_view name, const std::vector<Variable>& variables) {
+  const auto found =
+      std::find_if(variables.begin(), variables.end(), [&](const Variable& one) { return one.name == name; });
+  return found == variables.end() ? "" : found->value;
 }
 
 int become(const std::vector<std::string>& command) {
@@ -145,18 +183,22 @@ void require_program(const std::vector<std::string>& command, std::string_view e
     throw std::runtime_error(verdict.reason);
 }
 
-int supervise(const std::vector<std::string>& command) {
+int supervise(const std::vector<std::string>& command, JournalFile& journal, bool awaits_orphans) {
   const AwaitedSignals signals{SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT,  SIGTERM, SIGUSR1,
                                SIGUSR2, SIGALRM, SIGABRT, SIGWINCH, SIGCONT};
+  if (awaits_orphans) prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t child = start_child(command, signals, [] {});
   int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    const siginfo_t info = signals.next(std::chrono::hours(1));
+  for (pid_t ended = 0; (ended = os::checked(waitpid(-1, &status, WNOHANG))) != child;) {
+    if (ended != 0) continue;
+    const signalfd_siginfo info = signals.next(std::chrono::hours(1), journal);
     // The terminal's go to the child by themselves.
-    if (info.si_signo != 0 && info.si_signo != SIGCHLD && info.si_code != SI_KERNEL && info.si_pid != child)
-      kill(child, info.si_signo);
+    if (info.ssi_signo != 0 && info.ssi_signo != SIGCHLD && info.ssi_code != SI_KERNEL &&
+        static_cast<pid_t>(info.ssi_pid) != child)
+      kill(child, static_cast<int>(info.ssi_signo));
   }
-  while (signals.next({}).si_signo != 0) {
+  if (awaits_orphans && status == 0) await_orphans(signals, journal);
+  while (signals.next({}, journal).ssi_signo != 0) {
   }
   return status;
 }
@@ -190,6 +232,8 @@ const report::Entry* Attempt::first(report::Entry::Kind kind) const {
 Attempt attempt(const std::vector<std::string>& command, std::vector<Variable> variables, os::Duration limit) {
   std::optional<JournalFile> journal(std::in_place);
   variables.push_back(journal->variable());
+  variables.push_back(
+      {fabric::kPtracerVariable, fabric::this_process_as_ptracer(value_of("SOFTHCA_FABRIC", variables))});
   const os::Fd output = os::create_memfd("softhca-output");
   fcntl(output.get(), F_SETFL, O_APPEND);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -211,7 +255,7 @@ Attempt attempt(const std::vector<std::string>& command, std::vector<Variable> v
   siginfo_t end{};
   while (waitid(P_PID, child, &end, WEXITED | WNOHANG | WNOWAIT) == 0 && end.si_pid == 0 && !result.timed_out &&
          interruption == 0) {
-    const int signal = signals.next(start + limit - os::Clock::now()).si_signo;
+    const int signal = static_cast<int>(signals.next(start + limit - os::Clock::now(), *journal).ssi_signo);
     interruption = signal == SIGCHLD ? 0 : signal;
     result.timed_out = os::Clock::now() >= start + limit;
   }
@@ -223,7 +267,7 @@ Attempt attempt(const std::vector<std::string>& command, std::vector<Variable> v
   waitpid(child, nullptr, 0);
   end_descendants();
   result.output = end_of_file(output.get());
-  result.journal = journal->read();
+  result.journal = journal->close();
   journal.reset();
   if (interruption != 0) die_by(interruption);
   return result;

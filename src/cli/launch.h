@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "cli/journal_file.h"
 #include "cli/settings.h"
 #include "os/clock.h"
 #include "report/journal.h"
@@ -10,13 +11,16 @@
 namespace softhca::cli {
 
 void set_variables(const std::vector<Variable>& variables);
+// Empty if it is not among them.
+std::string value_of(std::string_view name, const std::vector<Variable>& variables);
 // Returns only if it cannot, with a shell's status for that.
 int become(const std::vector<std::string>& command);
 // Throws if no shell would find the program.
 void require_program(const std::vector<std::string>& command, std::string_view example);
 
 // Runs the command with this process's terminal, passes on the signals that are sent here, and returns its wait status.
-int supervise(const std::vector<std::string>& command);
+// With `awaits_orphans`, a command that succeeds is given some time for the processes that it leaves running to end.
+int supervise(const std::vector<std::string>& command, JournalFile& journal, bool awaits_orphans);
 // Ends this process by that signal, as its child was ended.
 [[noreturn]] void die_by(int signal);
 
@@ -35,7 +39,7 @@ struct Attempt {
   std::vector<report::Entry> journal;
 };
 
-// With no input, and with its output kept. Whatever it has started is ended with it.
+// With no input, and with its output kept. Whatever it has started is ended with it. The fabric must be its own.
 Attempt attempt(const std::vector<std::string>& command, std::vector<Variable> variables, os::Duration limit);
 
 }  // namespace softhca::cli

@@ -11,6 +11,7 @@
 #include "cli/exit_status.h"
 #include "cli/json.h"
 #include "cli/launch.h"
+#include "cli/outputs.h"
 #include "os/error.h"
 #include "report/finding.h"
 
@@ -61,7 +62,8 @@ Cell judge_run(const std::string& adapter, Attempt run) {
     const auto found = std::find_if(run.journal.begin(), run.journal.end(), is_wanted);
     return found == run.journal.end() ? nullptr : &*found;
   };
-  const report::Entry* error = run.first(Kind::kError);
+  const report::Entry* error = first_of(std::mem_fn(&report::Entry::is_error));
+  const report::Entry* loss = run.first(Kind::kLost);
   const report::Entry* lack = run.first(Kind::kLacks);
   // These warnings are about a call that was refused, or a wait that will not end.
   const report::Entry* refusal = first_of([](const report::Entry& entry) {
@@ -71,7 +73,9 @@ Cell judge_run(const std::string& adapter, Attempt run) {
   });
 
   Cell cell{adapter, run.timed_out ? "timed-out" : "failed", "", run.ending()};
-  if (run.succeeded() && error == nullptr) {
+  if (loss != nullptr && error == nullptr) {
+    cell.cause = "the record is incomplete: " + loss->fields[0];
+  } else if (run.succeeded() && error == nullptr) {
     cell.result = "passed";
     cell.cause = "";
   } else if (lack != nullptr && !run.succeeded() && (error == nullptr || lack < error)) {
@@ -88,10 +92,15 @@ Cell judge_run(const std::string& adapter, Attempt run) {
   return cell;
 }
 
-// XML can hold neither control characters nor bytes that are not UTF-8.
+// XML can hold neither control characters, nor bytes that are not UTF-8, nor U+FFFE and U+FFFF.
 std::string xml_text(std::string_view text) {
+  std::string valid = report::valid_utf8(text);
+  for (const std::string_view barred : {"\uFFFE", "\uFFFF"}) {
+    for (size_t at = valid.find(barred); at != std::string::npos; at = valid.find(barred, at))
+      valid.replace(at, barred.size(), "\uFFFD");
+  }
   std::string escaped;
-  for (const char c : report::valid_utf8(text)) {
+  for (const char c : valid) {
     const bool is_special = std::string_view("<>&\"").find(c) != std::string_view::npos;
     const bool is_control = static_cast<unsigned char>(c) < ' ' && c != '\n' && c != '\t';
     escaped += is_special ? fmt::format("&#{};", int{c}) : std::string(1, is_control ? '?' : c);
@@ -165,7 +174,7 @@ int matrix(const MatrixOptions& options) {
     settings.adapters = candidate.options;
     environments.push_back(variables_for(settings));
   }
-  const Outputs outputs(options.settings.testing);
+  Outputs outputs(options.settings.testing);
   std::ofstream xml;
   if (options.junit) xml.open(*options.junit);
   if (!xml) os::fail_setup(fmt::format("cannot write to {:?}", options.junit.value_or("")));
@@ -175,11 +184,14 @@ int matrix(const MatrixOptions& options) {
     fmt::print(stderr, "[{}/{}] {} ... ", i + 1, all.size(), report::printable(all[i].label));
     const Cell& cell = cells.emplace_back(judge_run(all[i].label, attempt(options.command, environments[i], limit)));
     fmt::print(stderr, "{} ({:.1f} s)\n", cell.result, cell.seconds());
+    outputs.complete(cell.run.journal);
   }
+  const bool is_complete = outputs.finish();
   options.json ? print_cells_as_json(cells, options.command) : print_cells(cells);
   if (options.junit && !(xml << junit(cells, options.command.front()) << std::flush))
     os::fail_setup(fmt::format("cannot write to {:?}", *options.junit));
-  return std::any_of(cells.begin(), cells.end(), std::mem_fn(&Cell::is_failure)) ? kExitNo : 0;
+  if (std::any_of(cells.begin(), cells.end(), std::mem_fn(&Cell::is_failure))) return kExitNo;
+  return is_complete ? 0 : kExitRefused;
 }
 
 }  // namespace softhca::cli

@@ -9,7 +9,10 @@
 #include "cli/exit_status.h"
 #include "cli/journal_file.h"
 #include "cli/launch.h"
+#include "cli/outputs.h"
+#include "fabric/local/ptracer.h"
 #include "fault/rule.h"
+#include "os/variable.h"
 
 namespace softhca::cli {
 namespace {
@@ -44,7 +47,12 @@ bool has_failing_findings(const std::string& fail_on, const std::vector<report::
   const auto count = [&](EntryKind kind) {
     return std::count_if(journal.begin(), journal.end(), [&](const auto& entry) { return entry.kind == kind; });
   };
-  const auto errors = count(EntryKind::kError);
+  for (const report::Entry& entry : journal) {
+    if (entry.kind != EntryKind::kWaiting) continue;
+    fmt::print(stderr, "softhca: ERROR: {}{}{}: the wait never ended\n", entry.fields[0],
+               entry.fields[2].empty() ? "" : " at ", entry.fields[2]);
+  }
+  const auto errors = count(EntryKind::kError) + count(EntryKind::kWaiting);
   const auto warnings = count(EntryKind::kWarning);
   if (errors + warnings != 0)
     fmt::print(stderr, "softhca: {} and {}\n", adapter::counted(errors, "error"),
@@ -60,26 +68,35 @@ int run(const RunOptions& options) {
   const std::string fail_on = options.fail_on.value_or("error");
   if (fail_on != "error" && fail_on != "warning" && fail_on != "never")
     throw std::runtime_error(fmt::format("--fail-on must be error, warning or never, not {:?}", fail_on));
-  settings.testing.check = settings.testing.check || options.fail_on;
+  // The variable turns the checker on too, and then some launcher must give the verdict.
+  const bool inherits_check = !os::variable("SOFTHCA_CHECK").empty() && os::variable(report::kJournalVariable).empty();
+  settings.testing.check = settings.testing.check || options.fail_on || inherits_check;
   const TestingOptions& testing = settings.testing;
-  set_variables(variables_for(settings));
+  std::vector<Variable> variables = variables_for(settings);
+  if (const std::string ptracer = fabric::inherited_ptracer_for(value_of("SOFTHCA_FABRIC", variables));
+      settings.isolated && !ptracer.empty())
+    variables.push_back({fabric::kPtracerVariable, ptracer});
   Outputs outputs(testing);
+  set_variables(variables);
   const bool has_last_word = testing.checks() || !testing.faults.empty() || testing.trace;
   if (!has_last_word || is_being_debugged()) return become(options.command);
 
   int status = 0;
-  bool has_findings = false;
+  std::vector<report::Entry> journal;
   {
-    const JournalFile file;
+    JournalFile file;
     set_variables({file.variable()});
-    status = supervise(options.command);
-    const std::vector<report::Entry> journal = file.read();
-    outputs.finish();
-    report_unfired(testing.faults, journal);
-    has_findings = testing.checks() && has_failing_findings(fail_on, journal);
+    status = supervise(options.command, file, testing.checks());
+    journal = file.close();
   }
+  outputs.complete(journal);
+  const bool is_complete = outputs.finish();
+  report_unfired(testing.faults, journal);
+  const bool has_findings = testing.checks() && has_failing_findings(fail_on, journal);
   if (WIFSIGNALED(status)) die_by(WTERMSIG(status));
-  return WEXITSTATUS(status) == 0 && has_findings ? kExitFindings : WEXITSTATUS(status);
+  if (WEXITSTATUS(status) != 0) return WEXITSTATUS(status);
+  if (has_findings) return kExitFindings;
+  return is_complete ? 0 : kExitRefused;
 }
 
 }  // namespace softhca::cli

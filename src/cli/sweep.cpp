@@ -25,6 +25,13 @@ struct Site {
   [[nodiscard]] bool is_bug() const { return result == "crash" || result == "hang" || result == "leak"; }
 };
 
+// Without all of its journal, a run would pass for one with fewer calls or no leak.
+Attempt recorded(Attempt run) {
+  if (const report::Entry* loss = run.first(report::Entry::Kind::kLost))
+    throw std::runtime_error("the record of a run is incomplete: " + loss->fields[0]);
+  return run;
+}
+
 std::vector<Site> sites_in(const Attempt& run) {
   std::vector<Site> sites;
   std::set<std::string> seen;
@@ -135,7 +142,7 @@ int sweep(const SweepOptions& options) {
   std::vector<Variable> listing = environment({});
   listing.push_back({"SOFTHCA_SWEEP", "1"});
   fmt::print(stderr, "A first run, in which nothing fails, lists the calls\n");
-  const Attempt usual = attempt(options.command, listing, first_limit);
+  const Attempt usual = recorded(attempt(options.command, listing, first_limit));
   if (!usual.succeeded()) {
     fmt::print(stderr, "{}", usual.output);
     throw std::runtime_error(
@@ -149,7 +156,7 @@ int sweep(const SweepOptions& options) {
     Site& site = sites[i];
     fmt::print(stderr, "[{}/{}] {}{}{} ... ", i + 1, sites.size(), site.call, site.place.empty() ? "" : " at ",
                site.place);
-    judge_site(site, attempt(options.command, environment({site.rule}), limit), objects_left(usual));
+    judge_site(site, recorded(attempt(options.command, environment({site.rule}), limit)), objects_left(usual));
     fmt::print(stderr, "{}\n", site.result);
   }
   options.json ? print_sites_as_json(options, sites) : print_sites(options, sites);

@@ -1,20 +1,15 @@
 #include "cli/testing_options.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
 
 #include <filesystem>
 
 #include "adapter/units.h"
 #include "cli/settings.h"
 #include "fault/settings.h"
-#include "os/error.h"
-#include "os/file.h"
 #include "os/random.h"
 #include "os/variable.h"
 #include "report/suppressions.h"
-#include "trace/timeline.h"
 
 namespace softhca::cli {
 namespace {
@@ -48,16 +43,6 @@ std::string seed_for(const TestingOptions& options, const std::vector<fault::Rul
   return std::to_string(number);
 }
 
-os::Fd open_output(const std::optional<std::string>& path, std::string_view opening) {
-  if (!path) return {};
-  os::Fd file(open(path->c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666));
-  if (!file) os::fail_setup(fmt::format("cannot write to {:?}", *path));
-  if (flock(file.get(), LOCK_EX | LOCK_NB) == 0 && ftruncate(file.get(), 0) == 0)
-    os::checked(write(file.get(), opening.data(), opening.size()));
-  flock(file.get(), LOCK_SH);
-  return file;
-}
-
 }  // namespace
 
 std::vector<Variable> testing_variables(const TestingOptions& options) {
@@ -84,17 +69,6 @@ std::vector<Variable> testing_variables(const TestingOptions& options) {
   };
   std::erase_if(variables, [](const Variable& variable) { return variable.value.empty(); });
   return variables;
-}
-
-Outputs::Outputs(const TestingOptions& options)
-    : report_(open_output(options.report, "")),
-      trace_(open_output(options.trace, trace::kOpening)),
-      pcap_(open_output(options.pcap, "")) {}
-
-void Outputs::finish() {
-  // A failed attempt gives up the shared lock, so of two that end together one succeeds.
-  if (trace_ && flock(trace_.get(), LOCK_EX | LOCK_NB) == 0)
-    std::ignore = write(trace_.get(), trace::kClosing.data(), trace::kClosing.size());
 }
 
 }  // namespace softhca::cli

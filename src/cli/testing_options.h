@@ -5,8 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "os/fd.h"
-
 namespace softhca::cli {
 
 struct Variable;
@@ -29,18 +27,5 @@ struct TestingOptions {
 
 // Throws if the library would refuse them. Faults are added to those inherited. Says which seed it has chosen.
 std::vector<Variable> testing_variables(const TestingOptions& options);
-
-// The report and the trace. Runs that overlap share a file, so the first to come empties it, and the last to go ends
-// it.
-class Outputs {
- public:
-  explicit Outputs(const TestingOptions& options);
-  void finish();
-
- private:
-  os::Fd report_;
-  os::Fd trace_;
-  os::Fd pcap_;
-};
 
 }  // namespace softhca::cli

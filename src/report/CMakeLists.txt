@@ -2,7 +2,9 @@ find_package(nlohmann_json REQUIRED)
 find_library(DW_LIBRARY dw REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
-add_library(softhca_report STATIC finding.cpp helper.cpp journal.cpp ledger.cpp names.cpp stacks.cpp suppressions.cpp)
+add_library(softhca_report STATIC
+  finding.cpp helper.cpp journal.cpp journal_address.cpp ledger.cpp names.cpp output_file.cpp stacks.cpp
+  suppressions.cpp)
 target_compile_definitions(softhca_report PRIVATE SOFTHCA_HELPER="libsofthca-helper.so")
 target_link_libraries(softhca_report PUBLIC softhca_adapter softhca_os fmt::fmt-header-only PRIVATE softhca_report_json ${CMAKE_DL_LIBS})
 

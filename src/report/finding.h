@@ -13,6 +13,9 @@ namespace softhca::report {
 
 using adapter::printable;
 
+// The program succeeded, and the checker disagrees. ThreadSanitizer uses the same.
+constexpr int kFindingsStatus = 66;
+
 // Of a report's lines.
 constexpr uint32_t kReportFormat = 1;
 

@@ -1,50 +1,101 @@
 #include "report/journal.h"
 
-#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <memory>
 
 #include "adapter/text.h"
-#include "os/fd.h"
+#include "os/pages.h"
+#include "os/thread.h"
 #include "os/variable.h"
-#include "report/finding.h"
+#include "report/journal_address.h"
 
 namespace softhca::report {
 
-bool append_to(const std::string& path, std::string_view text) {
-  const os::Fd file(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY));
-  return file && write(file.get(), text.data(), text.size()) == static_cast<ssize_t>(text.size());
-}
+struct Journal::Reader {
+  // Null if the launcher has ended, or is out of reach for now.
+  JournalHeader* map() {
+    if (header != nullptr || !address) return header;
+    const os::CancellationBlock uncancellable;
+    const os::Fd file = open_journal(*address);
+    const uint64_t size = file ? os::file_size(file.get()) : 0;
+    if (size < sizeof(JournalHeader)) return nullptr;
+    const uintptr_t start = os::map_pages(0, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get());
+    if (start == 0) return nullptr;
+    os::advise_pages({start, start + size}, MADV_DONTDUMP);
+    capacity = size - sizeof(JournalHeader);
+    JournalHeader* none = nullptr;
+    if (!header.compare_exchange_strong(none, os::pointer_to<JournalHeader>(start)))
+      os::unmap_pages({start, start + size});
+    return header;
+  }
 
-void write_to_stderr(std::string_view text) {
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
+  std::optional<JournalAddress> address;
+  std::atomic<JournalHeader*> header{nullptr};
+  std::atomic<uint64_t> capacity{0};
+};
+
+// With no lock, which another thread might hold during a fork.
+std::vector<Journal::Reader>& Journal::readers() {
+  static std::atomic<std::vector<Reader>*> known{nullptr};
+  if (known != nullptr) return *known;
+  const std::string list = os::variable(kJournalVariable);
+  const std::vector<std::string_view> lines = adapter::split(list, '\n');
+  auto made = std::make_unique<std::vector<Reader>>(lines.size());
+  for (size_t i = 0; i < lines.size(); ++i) (*made)[i].address = JournalAddress::parse(lines[i]);
+  std::vector<Reader>* first = nullptr;
+  return known.compare_exchange_strong(first, made.get()) ? *made.release() : *first;
 }
 
 Journal::Journal() {
-  const std::string list = os::variable(kJournalVariable);
-  for (const std::string_view path : adapter::split(list, '\n')) paths_.emplace_back(path);
+  for (Reader& reader : readers()) reader.map();
 }
 
-void Journal::add(Entry::Kind kind, const std::vector<std::string>& fields) const {
-  std::string line = static_cast<char>(kind) + ('\t' + std::to_string(getpid()));
-  for (const std::string& field : fields) line += '\t' + printable(field);
-  // A launcher that has ended has removed its file.
-  for (const std::string& path : paths_) append_to(path, line + '\n');
+bool Journal::has_reader() const { return !readers().empty(); }
+
+bool Journal::has_room_to_spare(size_t bytes) const {
+  return std::all_of(readers().begin(), readers().end(), [&](const Reader& reader) {
+    return reader.header == nullptr || reader.header.load()->used + bytes <= reader.capacity / 2;
+  });
+}
+
+Receipt Journal::add(Entry::Kind kind, const std::vector<std::string>& fields) const {
+  // The line before may never be finished, so this one ends it.
+  std::string line{'\n', static_cast<char>(Entry::Kind::kWithdrawn)};
+  for (const std::string& field : fields) line += '\t' + adapter::printable(field);
+  line += '\n';
+
+  Receipt receipt;
+  receipt.kind_ = kind;
+  for (Reader& reader : readers()) {
+    JournalHeader* header = reader.map();
+    if (header == nullptr) continue;
+    if (const uint64_t at = header->used.fetch_add(line.size()); at + line.size() <= reader.capacity) {
+      char* place = reinterpret_cast<char*>(header + 1) + at;
+      line.copy(place, line.size());
+      receipt.lines_.push_back(place + 1);
+      receipt.reinstate();
+    }
+    // The launcher sets this and then reads, so either it sees the entry or we see that it may not.
+    receipt.is_heard_ = receipt.is_heard_ || header->is_closed == 0;
+  }
+  return receipt;
+}
+
+void Receipt::mark(Entry::Kind kind) const {
+  for (char* line : lines_) __atomic_store_n(line, static_cast<char>(kind), __ATOMIC_SEQ_CST);
 }
 
 std::vector<Entry> parse_journal(std::string_view text) {
   constexpr size_t kMostFields = 3;
   std::vector<Entry> entries;
   for (const std::string_view line : adapter::split(text, '\n')) {
+    if (line.empty() || line.front() < 'A' || line.front() > 'Z') continue;
     const std::vector<std::string_view> words = adapter::split(line, '\t');
-    if (words.size() < 2 || words[0].empty()) continue;
-    Entry entry{static_cast<Entry::Kind>(words[0].front()), {words.begin() + 2, words.end()}, std::string(words[1])};
+    Entry entry{static_cast<Entry::Kind>(line.front()), {words.begin() + 1, words.end()}};
     entry.fields.resize(std::max(entry.fields.size(), kMostFields));
-    if (entry.kind == Entry::Kind::kExpected) {
-      std::erase_if(entries, [&](const Entry& one) {
-        return one.pid == entry.pid && (one.kind == Entry::Kind::kError || one.kind == Entry::Kind::kWarning);
-      });
-    } else {
-      entries.push_back(std::move(entry));
-    }
+    entries.push_back(std::move(entry));
   }
   return entries;
 }

@@ -1,7 +1,9 @@
-// How a program's processes tell the launchers above them what has happened. Each launcher has a file, and the
-// processes append to all of them at once, so a crash loses nothing.
+// How a program's processes tell the launchers above them what has happened. Each launcher has a memfd, which the
+// processes map. So adding an entry takes no descriptor, permission or room on a disk, and a crash loses nothing.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -9,39 +11,65 @@ namespace softhca::report {
 
 struct Entry {
   enum class Kind : char {
-    kError = 'E',     // the id, the message and the place
-    kWarning = 'W',   // likewise
-    kExpected = 'X',  // the process's findings so far do not count
-    kFired = 'F',     // the rule
-    kLacks = 'L',     // the feature
-    kSite = 'S',      // the fingerprint, the call, its place, and then its frames
-    kLeft = 'O',      // how many objects were not destroyed
+    kError = 'E',      // the id, the message and the place
+    kWarning = 'W',    // likewise
+    kWaiting = 'H',    // likewise, of a wait that is an error unless it ends
+    kFired = 'F',      // the rule
+    kLacks = 'L',      // the feature
+    kSite = 'S',       // the fingerprint, the call, its place, and then its frames
+    kLeft = 'O',       // how many objects were not destroyed
+    kUnwritten = 'U',  // a file's path, the size that it may reach, and then lines for the launcher to append
+    kLost = 'N',       // why a record is incomplete
+    kWithdrawn = '-',
   };
+
+  [[nodiscard]] bool is_error() const { return kind == Kind::kError || kind == Kind::kWaiting; }
 
   Kind kind;
   std::vector<std::string> fields;
-  std::string pid;
 };
 
-// It lists the files, one to a line.
-constexpr const char* kJournalVariable = "SOFTHCA_JOURNAL";
+// The start of the file. Lines of text follow.
+struct JournalHeader {
+  std::atomic<uint64_t> used;       // bytes of text; more than there is room for if an entry has been lost
+  std::atomic<uint64_t> is_closed;  // the launcher reads no more
+};
 
-// In one write, so that processes do not interleave. The file is not created. False if that fails.
-bool append_to(const std::string& path, std::string_view text);
-void write_to_stderr(std::string_view text);
+// An entry that this process has added.
+class Receipt {
+ public:
+  // Whether a launcher will learn of it.
+  [[nodiscard]] bool is_heard() const { return is_heard_; }
+  void withdraw() const { mark(Entry::Kind::kWithdrawn); }
+  void reinstate() const { mark(kind_); }
+
+ private:
+  friend class Journal;
+
+  void mark(Entry::Kind kind) const;
+
+  Entry::Kind kind_{};
+  std::vector<char*> lines_;
+  bool is_heard_ = false;
+};
 
 class Journal {
  public:
+  // Maps the launchers' files, once for this process and those that it forks.
   Journal();
 
-  [[nodiscard]] bool has_reader() const { return !paths_.empty(); }
-  void add(Entry::Kind kind, const std::vector<std::string>& fields = {}) const;
+  [[nodiscard]] bool has_reader() const;
+  // Whether so many bytes would leave half of each file for findings.
+  [[nodiscard]] bool has_room_to_spare(size_t bytes) const;
+  Receipt add(Entry::Kind kind, const std::vector<std::string>& fields = {}) const;
 
  private:
-  std::vector<std::string> paths_;
+  struct Reader;
+
+  static std::vector<Reader>& readers();
 };
 
-// Without the findings that were expected.
+// Without the entries that were withdrawn, or whose process died while it wrote them.
 std::vector<Entry> parse_journal(std::string_view text);
 
 }  // namespace softhca::report

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <string>
 
+#include "report/output_file.h"
+
 namespace softhca::trace {
 
 constexpr uint64_t kDefaultLimit = uint64_t{256} << 20;
@@ -27,8 +29,8 @@ class Timeline {
  private:
   void write();
 
-  std::string path_;
   uint64_t limit_;
+  report::OutputFile file_;
   std::atomic<bool> is_full_{false};
   std::mutex mutex_;  // threads add events concurrently
   std::string pending_;

@@ -124,7 +124,9 @@ PEER(other_transport) {
   CONNECT();
 }
 
-// error connection-mismatch: has been retried for 2 s, and will be for ever. Its PSN is
+// warning connection-mismatch: has been retried for 2 s, and will be for ever. Its PSN is
+// error connection-mismatch: Its PSN is .* The wait never ended
+// status: 66
 // waits: for its finding
 CASE(no_timeout) {
   CONNECT(.no_timeout = true);

@@ -13,7 +13,7 @@ PEER(rnr_retries_exhausted) {
   meet();
 }
 
-// error no-receive-posted: has been retried for 2 s, and will be for ever
+// warning no-receive-posted: has been retried for 2 s, and will be for ever
 // waits: for its finding
 CASE(rnr_for_ever) {
   CONNECT(.rnr_retry = 7);

@@ -49,7 +49,7 @@ class Statuses(CommandTest):
             launcher.terminate()
             self.assertEqual(launcher.wait(), 9)
 
-    def test_the_journal_of_a_killed_launcher_goes_with_the_next_and_a_live_one_stays(self):
+    def test_the_socket_of_a_killed_launcher_goes_with_the_next_and_a_live_one_stays(self):
         def journals():
             return len(list((self.directory / "runtime").glob(".journal-*")))
 

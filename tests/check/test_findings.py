@@ -44,16 +44,15 @@ class Findings(CommandTest):
     def check_bug(self, case):
         result = self.run_case(case, "bug", "--report", f"{case.name}.jsonl")
         story = f"{case.name}\n{result.stdout}{result.stderr}"
-        findings = {finding["finding"]: finding for finding in self.findings(f"{case.name}.jsonl")}
+        findings = {(finding["severity"], finding["finding"]): finding for finding in self.findings(f"{case.name}.jsonl")}
         self.assertEqual(len(self.findings(f"{case.name}.jsonl")), len(case.expected), story)
         for severity, name, pattern in case.expected:
-            self.assertIn(name, findings, story)
-            self.assertEqual(findings[name]["severity"], severity, story)
-            self.assertRegex(f"{findings[name]['message']} {findings[name]['cure']}", pattern, story)
+            self.assertIn((severity, name), findings, story)
+            self.assertRegex("{message} {cure}".format(**findings[severity, name]), pattern, story)
             self.assertIn(f"{severity.upper()}: softhca: {name}\n", result.stderr)
 
         severity, name, _ = case.expected[0]
-        finding = findings[name]
+        finding = findings[severity, name]
         self.assertTrue(case.marks)
         for title, line, in_peer, is_in_helper in case.marks:
             stacks = [stack for stack in finding["stacks"] if re.search(title, stack["title"])]

@@ -59,7 +59,7 @@ static void give_cq_event(void* cq) { ibv_ack_cq_events(cq, 1); }
 static void give_async_event(void* event) { ibv_ack_async_event(event); }
 static void give_cm_event(void* event) { rdma_ack_cm_event(event); }
 
-// error unacked-event: Destroying CQ 0 has waited for 2 s: the program has taken 1 completion event
+// warning unacked-event: Destroying CQ 0 has waited for 2 s: the program has taken 1 completion event
 // waits: for its finding
 CASE(completion_event_not_acknowledged) {
   CREATE();  // <- created here
@@ -77,7 +77,7 @@ CASE(completion_event_not_acknowledged) {
   end.cq = NULL;
 }
 
-// error unacked-event: Destroying QP 0x40 .* 1 asynchronous event
+// warning unacked-event: Destroying QP 0x40 .* 1 asynchronous event
 // waits: for its finding
 CASE(asynchronous_event_not_acknowledged) {
   CONNECT();
@@ -92,7 +92,7 @@ CASE(asynchronous_event_not_acknowledged) {
   end.qp = NULL;
 }
 
-// error unacked-event: rdma_destroy_id has waited for 2 s
+// warning unacked-event: rdma_destroy_id has waited for 2 s
 // waits: for its finding
 CASE(connection_event_not_acknowledged) {
   struct rdma_event_channel* channel = rdma_create_event_channel();
