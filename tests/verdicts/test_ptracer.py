@@ -36,6 +36,10 @@ class Ptracer(CommandTest):
     def test_another_pid_namespace_names_its_first_process(self):
         self.assertEqual(self.named(*MATRIX, "unshare", "-pf", *PROGRAM), {"1"})
 
+    def test_nobody_in_a_program_with_no_region_and_no_qp(self):
+        self.assertEqual(self.named("run", "ibv_devinfo"), set())
+        self.assertIn("exited with 0", (self.directory / "calls").read_text())
+
     def test_nobody_where_that_would_not_help(self):
         for scope in 0, 2:
             self.assertEqual(self.named("run", *PROGRAM, scope=scope), set())

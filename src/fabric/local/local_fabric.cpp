@@ -1,13 +1,13 @@
 #include "fabric/local/local_fabric.h"
 
 #include "fabric/local/local_adapter.h"
-#include "fabric/local/ptracer.h"
 #include "os/random.h"
 
 namespace softhca::fabric {
 
 LocalFabric::LocalFabric(const Settings& settings)
-    : node_(settings.node),
+    : name_(settings.fabric),
+      node_(settings.node),
       take_notice_(settings.take_notice),
       registry_(Directory(settings.fabric)),
       segment_(std::make_shared<os::Segment>(os::set_aside(os::create_memfd("softhca-queues")))),
@@ -19,9 +19,7 @@ LocalFabric::LocalFabric(const Settings& settings)
       socket_(registry_, id_, wakeups_),
       own_(segment_, id_, socket_, memory_),
       guarded_(segment_, id_, socket_, memory_, arena_),
-      peers_(registry_, socket_, own_) {
-  let_peers_copy(settings.fabric);
-}
+      peers_(registry_, socket_, own_) {}
 
 Contact LocalFabric::prepare_contact() {
   auto& header = header_.as<device::Header>();

@@ -3,6 +3,7 @@
 #include "fabric/local/local_link.h"
 #include "fabric/local/mailbox.h"
 #include "fabric/local/peers.h"
+#include "fabric/local/ptracer.h"
 
 namespace softhca::fabric {
 
@@ -37,6 +38,7 @@ class LocalFabric : public device::Fabric {
 
   size_t check_memory(os::Range range, bool write) override { return adopter_.check_memory(range, write); }
   std::vector<device::Extent> expose(os::Range range, bool peers_have_access) override {
+    let_peers_copy(name_);
     return adopter_.expose(range, peers_have_access);
   }
   void withdraw(os::Range range) override { adopter_.withdraw(range); }
@@ -61,6 +63,8 @@ class LocalFabric : public device::Fabric {
   }
   [[nodiscard]] Registry& own_registry() { return registry_; }
   std::unique_ptr<LocalLink> create_local_link() {
+    // A peer that meets this QP tries once whether it may copy, perhaps before there is any region.
+    let_peers_copy(name_);
     return std::make_unique<LocalLink>(registry_, peers_, own_, xrc_targets_);
   }
   // Another way to act on this process.
@@ -73,6 +77,7 @@ class LocalFabric : public device::Fabric {
   Contact prepare_contact();
   void read_notices();
 
+  std::string name_;
   std::string node_;
   bool (*take_notice_)(std::string_view text);
   Registry registry_;
