@@ -13,6 +13,7 @@ struct PortFacts {
   uint64_t packets_sent;
   uint64_t bytes_received;
   uint64_t packets_received;
+  bool is_down;
 };
 
 // Nothing, if no process has the adapter open. The GUID is in host byte order, and ports count from 1.
