@@ -54,6 +54,19 @@ class View(unittest.TestCase):
             (echo x >{DEVICES}/softhca0/node_desc) 2>/dev/null || cat {DEVICES}/softhca0/node_desc"""
         self.assertEqual(self.shell(script), ["softhca softhca0"])
 
+    def test_the_state_files_follow_an_outage(self):
+        script = f"""mkfifo {self.directory}/events
+            stdbuf -oL ibv_asyncwatch >{self.directory}/events &
+            trap "kill $!" EXIT
+            exec <{self.directory}/events
+            read opened
+            cd {DEVICES}/softhca0/ports/1
+            cat state phys_state
+            {SOFTHCA} inject link-down >/dev/null
+            read event
+            cat state phys_state"""
+        self.assertEqual(self.shell(script), ["4: ACTIVE", "5: LinkUp", "1: DOWN", "2: Polling"])
+
     def test_the_tree_goes_with_its_last_user(self):
         self.served("", "cat", f"{DEVICES}/softhca0/fw_ver")
         self.assertEqual(list(self.runtime.iterdir()), [])

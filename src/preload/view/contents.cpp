@@ -181,8 +181,9 @@ void describe_counters(const Folder& counters, const device::Device& device, uin
 
 void describe_port(const Folder& folder, const device::Device& device, uint32_t port) {
   const ibv_port_attr attributes = device.port_attributes(port);
-  folder.file("state", "4: ACTIVE");
-  folder.file("phys_state", "5: LinkUp");
+  folder.add("state", {Entry::Kind::kFile, "4: ACTIVE\n", LiveFile{Live::kState, be64toh(device.guid()), port}});
+  folder.add("phys_state",
+             {Entry::Kind::kFile, "5: LinkUp\n", LiveFile{Live::kPhysicalState, be64toh(device.guid()), port}});
   folder.file("link_layer", "{}", is_infiniband(device) ? "InfiniBand" : "Ethernet");
   folder.add("lid", {Entry::Kind::kFile, "0x0\n", LiveFile{Live::kLid, be64toh(device.guid()), port}});
   folder.file("lid_mask_count", "{}", attributes.lmc);

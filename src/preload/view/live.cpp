@@ -18,6 +18,8 @@ std::string live_text(const LiveFile& file) {
     case Live::kWordsReceived: return fmt::format("{}\n", facts.bytes_received / kWord);
     case Live::kPacketsSent: return fmt::format("{}\n", facts.packets_sent);
     case Live::kPacketsReceived: return fmt::format("{}\n", facts.packets_received);
+    case Live::kState: return facts.is_down ? "1: DOWN\n" : "4: ACTIVE\n";
+    case Live::kPhysicalState: return facts.is_down ? "2: Polling\n" : "5: LinkUp\n";
   }
   os::fail(EINVAL);
 }

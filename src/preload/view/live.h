@@ -14,7 +14,7 @@ struct LiveFile {
   uint32_t port;
 };
 
-// Zero while no process has the adapter open.
+// While no process has the adapter open, the numbers are zero and the port is up.
 std::string live_text(const LiveFile& file);
 
 }  // namespace softhca::preload::view

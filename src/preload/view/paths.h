@@ -15,9 +15,9 @@ namespace softhca::preload::view {
 #define SOFTHCA_TREE_PREFIX ".sysfs-"
 
 // The files whose text is made when they are opened.
-enum class Live { kLid, kWordsSent, kWordsReceived, kPacketsSent, kPacketsReceived };
-inline constexpr std::array kLiveNames{"lid", "port_xmit_data", "port_rcv_data", "port_xmit_packets",
-                                       "port_rcv_packets"};
+enum class Live { kLid, kWordsSent, kWordsReceived, kPacketsSent, kPacketsReceived, kState, kPhysicalState };
+inline constexpr std::array kLiveNames{
+    "lid", "port_xmit_data", "port_rcv_data", "port_xmit_packets", "port_rcv_packets", "state", "phys_state"};
 
 using PathBuffer = std::array<char, PATH_MAX>;
 
