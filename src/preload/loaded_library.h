@@ -2,9 +2,14 @@
 #pragma once
 
 #include <link.h>
+#include <sys/mman.h>
 
+#include <algorithm>
+#include <atomic>
 #include <span>
 #include <string_view>
+
+#include "os/pages.h"
 
 namespace softhca::preload {
 
@@ -45,8 +50,115 @@ class LoadedLibrary {
     return reinterpret_cast<const Item*>(place != 0 && place < base() ? base() + place : place);
   }
 
+  [[nodiscard]] bool contains(uintptr_t address) const { return segment_at(address) != nullptr; }
+
+  // Calls visit(symbol) for each function that it exports.
+  template <class Visit>
+  void for_each_function(Visit visit) const {
+    for (const ElfW(Sym) & symbol : std::span(table<ElfW(Sym)>(DT_SYMTAB), symbol_count())) {
+      if (symbol.st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol.st_info) == STT_FUNC) visit(symbol);
+    }
+  }
+
+  // Calls visit(symbol, slot) for each word that the loader sets to a symbol's address.
+  template <class Visit>
+  void for_each_import(Visit visit) const {
+    const auto* symbols = table<ElfW(Sym)>(DT_SYMTAB);
+    // A build with -fno-plt calls through the second table.
+    for (const auto& [tag, size] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
+      for (const ElfW(Rela) & entry : std::span(table<ElfW(Rela)>(tag), value(size) / sizeof(ElfW(Rela)))) {
+        if (ELF64_R_SYM(entry.r_info) != 0 && entry.r_addend == 0 && entry.r_offset % sizeof(uintptr_t) == 0)
+          visit(symbols[ELF64_R_SYM(entry.r_info)], base() + entry.r_offset);
+      }
+    }
+  }
+
+  [[nodiscard]] std::string_view name_of(const ElfW(Sym) & symbol) const { return text(symbol.st_name); }
+  [[nodiscard]] bool is_default_version(const ElfW(Sym) & symbol) const {
+    return (version_word(symbol) & kHidden) == 0;
+  }
+
+  // The version that it defines or needs. Empty if it has none.
+  [[nodiscard]] std::string_view version_of(const ElfW(Sym) & symbol) const {
+    const unsigned number = version_word(symbol) & ~kHidden;
+    if (number <= VER_NDX_GLOBAL) return "";
+    for (auto* own = table<ElfW(Verdef)>(DT_VERDEF); own != nullptr; own = after<ElfW(Verdef)>(own, own->vd_next)) {
+      if (own->vd_ndx == number) return text(after<ElfW(Verdaux)>(own, own->vd_aux)->vda_name);
+    }
+    for (auto* file = table<ElfW(Verneed)>(DT_VERNEED); file != nullptr;
+         file = after<ElfW(Verneed)>(file, file->vn_next)) {
+      for (auto* need = after<ElfW(Vernaux)>(file, file->vn_aux); need != nullptr;
+           need = after<ElfW(Vernaux)>(need, need->vna_next)) {
+        if ((need->vna_other & ~kHidden) == number) return text(need->vna_name);
+      }
+    }
+    return "";
+  }
+
+  // Changes a word of the library, even a read-only one. False on failure. The caller is inside dl_iterate_phdr, whose
+  // lock keeps two threads from protecting one page against each other.
+  bool store(uintptr_t address, uintptr_t word) const {
+    const std::atomic_ref slot(*os::pointer_to<uintptr_t>(address));
+    if (slot == word) return true;
+    const int protection = protection_at(address);
+    const bool is_protected = (protection & PROT_WRITE) == 0;
+    const os::Range page = os::Range{address, address + sizeof word}.touched_pages();
+    if (is_protected && !os::protect_pages(page, protection | PROT_WRITE)) return false;
+    slot = word;
+    return !is_protected || os::protect_pages(page, protection);
+  }
+
  private:
-  const dl_phdr_info& object_;
+  static constexpr unsigned kHidden = 0x8000;
+
+  // Null for an offset of 0, which ends a chain.
+  template <class Item>
+  static const Item* after(const void* item, size_t offset) {
+    return offset == 0 ? nullptr : os::pointer_to<Item>(os::address_of(item) + offset);
+  }
+
+  [[nodiscard]] const char* text(size_t offset) const { return table<char>(DT_STRTAB) + offset; }
+
+  [[nodiscard]] unsigned version_word(const ElfW(Sym) & symbol) const {
+    const auto* versions = table<ElfW(Versym)>(DT_VERSYM);
+    return versions == nullptr ? VER_NDX_GLOBAL : versions[&symbol - table<ElfW(Sym)>(DT_SYMTAB)];
+  }
+
+  // Only the hash table tells. In GNU's, the last symbol ends the chain of the highest bucket.
+  [[nodiscard]] uint32_t symbol_count() const {
+    if (const auto* plain = table<uint32_t>(DT_HASH)) return plain[1];
+    const auto* header = table<uint32_t>(DT_GNU_HASH);
+    if (header == nullptr || header[0] == 0) return 0;
+    const uint32_t first_hashed = header[1];
+    const uint32_t* buckets = header + 4 + header[2] * (sizeof(ElfW(Addr)) / sizeof(uint32_t));
+    const uint32_t* chains = buckets + header[0];
+    uint32_t last = *std::max_element(buckets, chains);
+    if (last < first_hashed || last == 0) return 0;
+    while ((chains[last - first_hashed] & 1U) == 0) ++last;
+    return last + 1;
+  }
+
+  [[nodiscard]] const ElfW(Phdr) * segment_at(uintptr_t address) const {
+    for (const ElfW(Phdr) & header : std::span(object_.dlpi_phdr, object_.dlpi_phnum)) {
+      if (header.p_type == PT_LOAD && address - base() - header.p_vaddr < header.p_memsz) return &header;
+    }
+    return nullptr;
+  }
+
+  [[nodiscard]] int protection_at(uintptr_t address) const {
+    // The loader makes the whole pages of this segment read-only.
+    if (const ElfW(Phdr)* relro = segment(PT_GNU_RELRO)) {
+      const uintptr_t start = base() + relro->p_vaddr;
+      if (address >= os::round_down(start, os::page_size()) &&
+          address < os::round_down(start + relro->p_memsz, os::page_size()))
+        return PROT_READ;
+    }
+    const ElfW(Phdr)* load = segment_at(address);
+    const ElfW(Word) flags = load == nullptr ? 0 : load->p_flags;
+    return PROT_READ | ((flags & PF_W) != 0 ? PROT_WRITE : 0) | ((flags & PF_X) != 0 ? PROT_EXEC : 0);
+  }
+
+  dl_phdr_info object_;
   const ElfW(Dyn) * dynamic_ = nullptr;
 };
 

@@ -22,7 +22,7 @@ class Symbols(LauncherTest):
         return dict(re.findall(r"(?m)^\w+ [^A] ([^@\s]+)(?:@@(\S+))?$", listing))
 
     def test_only_verbs_and_hooks_are_exported(self):
-        others = {name for name in self.exports(LIBRARY) if not re.match("_?ibv_|softhca_testing_table$", name)}
+        others = {name for name in self.exports(LIBRARY) if not re.match("_?ibv_|(softhca_testing_table|__gmon_start__)$", name)}
         libc = re.search(r"=> (.*/libc\.so\S+)", self.call("ldd", LIBRARY).stdout)[1]
         in_libc = set(re.findall(r"(?m) (\w+)@", self.call("nm", "--dynamic", "--defined-only", libc).stdout))
         self.assertEqual(others - in_libc, set())

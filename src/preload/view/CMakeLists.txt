@@ -4,7 +4,8 @@ add_library(softhca_hooks OBJECT dlopen_hook.cpp next.cpp path_hooks.cpp paths.c
 target_compile_options(softhca_hooks PRIVATE -O2 -fno-sanitize=all)
 set_target_properties(softhca_hooks PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-target_sources(softhca_preload PRIVATE contents.cpp facade.cpp live.cpp numa.cpp redirect.cpp tree.cpp unknown_verbs.cpp)
+target_sources(softhca_preload PRIVATE
+  contents.cpp deep_binding.cpp facade.cpp live.cpp numa.cpp redirect.cpp tree.cpp unknown_verbs.cpp)
 target_link_libraries(softhca_preload PRIVATE softhca_hooks)
 target_compile_definitions(softhca_preload PRIVATE SOFTHCA_FACADE="libsofthca-facade.so")
 

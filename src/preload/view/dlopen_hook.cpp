@@ -1,12 +1,20 @@
 // dlopen searches its caller's RUNPATH, and finds its caller by the return address. So the hook has to leave that
 // address in place and jump, which only assembly can promise.
-#include <string_view>
+#include <dlfcn.h>
 
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "preload/view/deep_binding.h"
 #include "preload/view/facade.h"
 #include "preload/view/next.h"
 
 namespace softhca::preload::view {
 namespace {
+
+// This thread's last call, if it asked for deep binding and no library has been initialised since.
+thread_local constinit std::optional<DeepOpen> deep_open;
 
 void* open_facade_for_caller(const char* name, int flags) {
   return open_facade(name, flags, __builtin_return_address(0), next<Dlopen>("dlopen"));
@@ -15,10 +23,19 @@ void* open_facade_for_caller(const char* name, int flags) {
 }  // namespace
 
 // Where the hook jumps to.
-extern "C" [[gnu::used]] Dlopen* softhca_choose_dlopen(const char* name) {
+extern "C" [[gnu::used]] Dlopen* softhca_choose_dlopen(const char* name, int flags) {
   constexpr std::string_view kStock = "libibverbs.so";
   const std::string_view path = name == nullptr ? "" : name;
-  return path.substr(path.rfind('/') + 1).starts_with(kStock) ? open_facade_for_caller : next<Dlopen>("dlopen");
+  deep_open.reset();
+  if (path.substr(path.rfind('/') + 1).starts_with(kStock)) return open_facade_for_caller;
+  if ((flags & RTLD_DEEPBIND) != 0 && name != nullptr) deep_open = before_deep_open(name);
+  return next<Dlopen>("dlopen");
+}
+
+// The C library's start-up code in every shared library calls this ahead of the constructors, if anyone defines it. By
+// then dlopen has bound all that it has loaded.
+extern "C" [[gnu::visibility("default")]] void __gmon_start__() {
+  if (const std::optional<DeepOpen> call = std::exchange(deep_open, std::nullopt)) rebind_imports(*call);
 }
 
 #if defined(__x86_64__)

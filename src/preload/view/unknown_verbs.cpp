@@ -24,53 +24,16 @@ constexpr std::array<std::string_view, 20> kLeftToStock{
     "ibv_rate_to_mbps", "ibv_rate_to_mult", "mbps_to_ibv_rate", "mult_to_ibv_rate"};
 // clang-format on
 
-// The dynamic symbols of a loaded library.
-class SymbolTable : public LoadedLibrary {
- public:
-  using LoadedLibrary::LoadedLibrary;
-
-  // The functions whose default version is one of rdma-core's public ones.
-  [[nodiscard]] std::vector<std::string_view> public_verbs() const {
-    const auto* symbols = table<ElfW(Sym)>(DT_SYMTAB);
-    const auto* versions = table<ElfW(Versym)>(DT_VERSYM);
-    std::vector<std::string_view> names;
-    for (uint32_t index = 0, end = versions == nullptr ? 0 : count(); index < end; ++index) {
-      const ElfW(Sym)& symbol = symbols[index];
-      if (symbol.st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol.st_info) != STT_FUNC) continue;
-      const std::string_view version = version_name(versions[index]);
-      if (version.starts_with("IBVERBS_") && !version.starts_with("IBVERBS_PRIVATE")) {
-        names.emplace_back(table<char>(DT_STRTAB) + symbol.st_name);
-      }
-    }
-    return names;
-  }
-
- private:
-  // Only the hash table tells. In GNU's, the last symbol ends the chain of the highest bucket.
-  [[nodiscard]] uint32_t count() const {
-    if (const auto* plain = table<uint32_t>(DT_HASH)) return plain[1];
-    const auto* header = table<uint32_t>(DT_GNU_HASH);
-    const uint32_t first_hashed = header[1];
-    const uint32_t* buckets = header + 4 + header[2] * (sizeof(ElfW(Addr)) / sizeof(uint32_t));
-    const uint32_t* chains = buckets + header[0];
-    uint32_t last = *std::max_element(buckets, chains);
-    if (last < first_hashed) return 0;
-    while ((chains[last - first_hashed] & 1U) == 0) ++last;
-    return last + 1;
-  }
-
-  // Empty for a version that is not the default, whose number has its top bit set.
-  [[nodiscard]] std::string_view version_name(ElfW(Versym) number) const {
-    for (const char* at = table<char>(DT_VERDEF); at != nullptr;) {
-      const auto& version = *reinterpret_cast<const ElfW(Verdef)*>(at);
-      if (version.vd_ndx == number) {
-        return table<char>(DT_STRTAB) + reinterpret_cast<const ElfW(Verdaux)*>(at + version.vd_aux)->vda_name;
-      }
-      at = version.vd_next == 0 ? nullptr : at + version.vd_next;
-    }
-    return "";
-  }
-};
+// The functions whose default version is one of rdma-core's public ones.
+std::vector<std::string_view> public_verbs(const LoadedLibrary& library) {
+  std::vector<std::string_view> names;
+  library.for_each_function([&](const ElfW(Sym) & symbol) {
+    const std::string_view version = library.is_default_version(symbol) ? library.version_of(symbol) : "";
+    if (version.starts_with("IBVERBS_") && !version.starts_with("IBVERBS_PRIVATE"))
+      names.push_back(library.name_of(symbol));
+  });
+  return names;
+}
 
 struct LoadedVerbs {
   std::vector<std::string_view> ours;
@@ -80,11 +43,11 @@ struct LoadedVerbs {
 // Copies the names, since another thread may unload their library once the loader's lock is released.
 int collect_verbs(dl_phdr_info* object, size_t /*size*/, void* result) noexcept {
   auto& loaded = *static_cast<LoadedVerbs*>(result);
-  const SymbolTable symbols(*object);
+  const LoadedLibrary library(*object);
   try {
-    if (symbols.is_ours()) loaded.ours = symbols.public_verbs();
-    if (!symbols.is_named("libibverbs")) return 0;
-    for (const std::string_view name : symbols.public_verbs()) loaded.stock.emplace_back(symbols.path(), name);
+    if (library.is_ours()) loaded.ours = public_verbs(library);
+    if (!library.is_named("libibverbs")) return 0;
+    for (const std::string_view name : public_verbs(library)) loaded.stock.emplace_back(library.path(), name);
   } catch (const std::bad_alloc&) {
     return -1;
   }
