@@ -21,6 +21,7 @@ struct Event {
 class EventChannel {
  public:
   EventChannel();
+  explicit EventChannel(os::Fd semaphore) : semaphore_(std::move(semaphore)) {}
 
   [[nodiscard]] int fd() const { return semaphore_.get(); }
 

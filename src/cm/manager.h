@@ -23,6 +23,10 @@ class Manager final : private device::Task {
   // The work lock: messages and timers must not change an id in the middle of a call.
   [[nodiscard]] auto lock() { return process_.progress().pause(); }
   [[nodiscard]] Lines& lines() { return lines_; }
+  // Null for a handle that is not in use.
+  [[nodiscard]] const std::vector<Id*>& ids_by_handle() const { return by_handle_; }
+  // Before the first id: no handle below `count` will be given out. librdmacm knows a forked child's parent's by them.
+  void skip_handles(uint32_t count) { by_handle_.resize(count); }
 
   // manager.cpp: ids and their events. What returns a number returns how many events the program has been given.
   Id& create(EventChannel& channel, uint64_t uid, uint16_t space, uint8_t qp_type);
