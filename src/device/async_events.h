@@ -2,8 +2,9 @@
 
 #include <infiniband/verbs.h>
 
-#include <deque>
+#include <map>
 #include <mutex>
+#include <set>
 
 #include "device/object.h"
 #include "os/token_pipe.h"
@@ -23,10 +24,16 @@ class AsyncEvents {
 
   void retract(const Object& source);
 
+  // For a forked child: to start with an empty queue, or to close the descriptor.
+  void renew();
+  void discard() { pipe_.close(); }
+
  private:
   os::TokenPipe pipe_;
   std::mutex mutex_;  // an event must be either counted as delivered or retracted, while its source is destroyed
-  std::deque<std::pair<Object*, ibv_async_event>> queue_;
+  uint64_t last_serial_ = 0;
+  std::map<uint64_t, std::pair<Object*, ibv_async_event>> queue_;  // by serial number
+  std::set<std::pair<const Object*, uint64_t>> by_source_;
 };
 
 }  // namespace softhca::device

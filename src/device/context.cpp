@@ -5,7 +5,7 @@
 namespace softhca::device {
 
 Context::Context(Process& process, Device& device, std::shared_ptr<Adapter> adapter)
-    : ContextAbi{}, process_(process), device_(device), adapter_(std::move(adapter)), doorbells_(device.profile()) {
+    : ContextAbi{}, process_(&process), device_(device), adapter_(std::move(adapter)), doorbells_(device.profile()) {
   check_health();
   sz = sizeof(verbs_context);
   context.device = &device;
@@ -13,16 +13,59 @@ Context::Context(Process& process, Device& device, std::shared_ptr<Adapter> adap
   context.async_fd = events_.fd();
   context.num_comp_vectors = static_cast<int>(profile().limits.num_comp_vectors);
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
+  opened_in_.set_current();
+  start();
+}
+
+void Context::start() {
   for (uint32_t port = 1; port <= profile().ports.count; ++port) {
     const LinkState link = adapter_->link_state(port);
     links_.at(port - 1) = {link.times_down, link.is_down()};
-    if (links_[port - 1].is_down) process.tick_at(link.down_until);
+    if (links_[port - 1].is_down) process_->tick_at(link.down_until);
   }
+  notify(&Observer::on_opened, *this);
+  generation_.set_current();
+}
+
+void Context::renew(Process& process, std::shared_ptr<Adapter> adapter) {
+  os::require(!adapter->failed(), EIO);
+  // The list is whole unless a thread of the parent's had it at the fork.
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+    for (const auto& object : objects_) {
+      if (const auto* region = dynamic_cast<const ibv_mr*>(object.get())) inherited_keys_.insert(region->lkey);
+    }
+  }
+  events_.renew();
+  doorbells_.renew();
+  os::reconstruct(mutex_);
+  os::reconstruct(objects_);
+  os::reconstruct(cqs_);
+  os::reconstruct(adapter_, std::move(adapter));
+  process_ = &process;
+  closing_ = failure_noticed_ = false;
+  try {
+    start();
+  } catch (const std::exception&) {
+    // It must not outlive its process, which may now leave the fabric.
+    adapter_.reset();
+    throw;
+  }
+}
+
+void Context::renew(Object* object) {
+  if (object == nullptr || !object->is_inherited()) return;
+  check_health();
+  std::list<std::unique_ptr<Object>> node(1);
+  object->renew();
+  object->users_ = 0;
+  os::reconstruct(object->notes_);
+  node.front().reset(object);
+  adopt(node);
 }
 
 const PortRecord& Context::port(uint32_t number) const {
   device_.check_port(number);
-  return process_.host().header().ports.at(port_index(device_, number));
+  return process_->host().header().ports.at(port_index(device_, number));
 }
 
 ibv_port_attr Context::query_port(uint32_t number) const {
@@ -64,9 +107,20 @@ Envelope Context::route(const ibv_ah_attr& path) const {
 }
 
 void Context::adopt(std::list<std::unique_ptr<Object>>& node) {
-  node.front()->place_ = node.begin();
-  const std::lock_guard lock(mutex_);
-  objects_.splice(objects_.end(), node);
+  Object& object = *node.front();
+  object.place_ = node.begin();
+  {
+    const std::lock_guard lock(mutex_);
+    objects_.splice(object.hears_xrc_events_ ? objects_.begin() : objects_.end(), node);
+  }
+  try {
+    notify(&Observer::on_created, object);
+  } catch (const std::exception&) {
+    // The list has it, so it must not be renewed again.
+    object.generation_.set_current();
+    throw;
+  }
+  object.generation_.set_current();
 }
 
 void Context::destroy(Object& object) {
@@ -83,7 +137,7 @@ void Context::destroy_all() {
   notify(&Observer::on_closing, *this);
   closing_ = true;
   while (!objects_.empty()) {
-    // Newest first. A region that was moved to a newer domain leaves that one for the next pass.
+    // Newest first. The domain of an XRC target, or one that a region was moved to, is left for the next pass.
     for (auto after = objects_.end(); after != objects_.begin();) {
       Object& object = **std::prev(after);
       if (object.is_busy()) {
@@ -121,14 +175,14 @@ void Context::notice_link(uint32_t port) {
   // The outage may be over already.
   if (std::exchange(noticed.times_down, link.times_down) != link.times_down) become(true);
   if (!link.is_down()) become(false);
-  if (noticed.is_down) process_.tick_at(link.down_until);
+  if (noticed.is_down) process_->tick_at(link.down_until);
 }
 
 void Context::notice_changes() {
   for (uint32_t port = 1; port <= profile().ports.count; ++port) notice_link(port);
   if (const uint32_t events = adapter_->xrc_events(); std::exchange(xrc_events_noticed_, events) != events) {
     const std::lock_guard lock(mutex_);
-    for (const auto& object : objects_) object->on_xrc_event();
+    for (auto at = objects_.begin(); at != objects_.end() && (*at)->hears_xrc_events_; ++at) (*at)->on_xrc_event();
   }
   if (!adapter_->failed() || std::exchange(failure_noticed_, true)) return;
   const std::lock_guard lock(mutex_);

@@ -9,6 +9,7 @@
 namespace softhca::device {
 
 class CompletionQueue;
+class XrcTarget;
 
 struct ContextAbi : verbs_context {
   // mlx4dv_query_device reads its own context's fields without asking whose this is.
@@ -24,7 +25,7 @@ class Context : public ContextAbi, public Quarantinable {
 
   static Context& of(ibv_context* abi) { return *static_cast<Context*>(verbs_get_ctx(abi)); }
 
-  [[nodiscard]] Process& process() const { return process_; }
+  [[nodiscard]] Process& process() const { return *process_; }
   [[nodiscard]] const Device& device() const { return device_; }
   [[nodiscard]] const adapter::Profile& profile() const { return device_.profile(); }
   [[nodiscard]] Adapter& adapter() const { return *adapter_; }
@@ -44,9 +45,9 @@ class Context : public ContextAbi, public Quarantinable {
     std::list<std::unique_ptr<Object>> node(1);
     auto object = std::make_unique<T>(*this, std::forward<Arguments>(arguments)...);
     T& created = *object;
+    created.hears_xrc_events_ = std::is_same_v<T, XrcTarget>;
     node.front() = std::move(object);
     adopt(node);
-    notify(&Observer::on_created, created);
     return created;
   }
 
@@ -71,11 +72,24 @@ class Context : public ContextAbi, public Quarantinable {
   // For what other processes have done to the adapter. Under the work lock.
   void notice_changes();
 
+  // Whether an ancestor of this process opened it, and whether it is still that one's.
+  [[nodiscard]] bool predates_fork() const { return !opened_in_.is_current(); }
+  [[nodiscard]] bool is_inherited() const { return !generation_.is_current(); }
+  [[nodiscard]] bool is_inherited_key(uint32_t lkey) const { return inherited_keys_.contains(lkey); }
+  // Makes an inherited context `process`'s, with no objects. The caller serialises these two.
+  void renew(Process& process, std::shared_ptr<Adapter> adapter);
+  // Does nothing unless the object, which may be null, is inherited.
+  void renew(Object* object);
+
  private:
+  friend Process;
+
+  void start();
   void adopt(std::list<std::unique_ptr<Object>>& node);
   void notice_link(uint32_t port);
 
-  Process& process_;
+  Process* process_;
+  std::list<std::unique_ptr<Context>>::iterator place_;  // in the process's list
   Device& device_;
   std::shared_ptr<Adapter> adapter_;
   AsyncEvents events_;
@@ -90,8 +104,12 @@ class Context : public ContextAbi, public Quarantinable {
   std::array<NoticedLink, kMaxPorts> links_{};
 
   std::mutex mutex_;  // an object must not be destroyed while another thread goes through these lists
-  std::list<std::unique_ptr<Object>> objects_;
+  std::list<std::unique_ptr<Object>> objects_;  // those that hear XRC events, and then the rest from the oldest
   std::unordered_set<CompletionQueue*> cqs_;
+
+  os::Generation opened_in_;
+  os::Generation generation_;
+  std::unordered_set<uint32_t> inherited_keys_;
 };
 
 }  // namespace softhca::device

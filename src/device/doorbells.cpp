@@ -26,6 +26,12 @@ Doorbells::Doorbells(const adapter::Profile& profile)
     : config_(granted(adapter::configure_doorbells(profile, adapter::DoorbellVariables::from(std::getenv)))),
       assigner_(config_) {}
 
+void Doorbells::renew() {
+  os::reconstruct(mutex_);
+  os::reconstruct(assigner_, config_);
+  os::reconstruct(shared_);
+}
+
 Doorbells::Assignment::Assignment(Doorbells& doorbells, For user) : doorbells_(doorbells) {
   if (doorbells.config_.model != adapter::DoorbellModel::kNone) register_ = std::make_shared<Register>();
   const std::lock_guard lock(doorbells.mutex_);

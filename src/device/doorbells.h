@@ -18,6 +18,9 @@ class Doorbells {
 
   [[nodiscard]] const adapter::DoorbellConfig& config() const { return config_; }
 
+  // In a forked child: no register is assigned.
+  void renew();
+
   // A QP's or a thread domain's hold on a register.
   class Assignment {
    public:

@@ -4,6 +4,15 @@
 
 namespace softhca::device {
 
+void refuse_inherited(std::string_view what) {
+  static std::atomic<uint32_t> said_in;
+  if (said_in.exchange(os::current_generation) == os::current_generation) os::fail(EIO);
+  throw os::SetupError(EIO,
+                       "a forked child cannot use its parent's " + std::string(what) + "; make one after the fork");
+}
+
+void Object::renew() { refuse_inherited("QP, region, window or device memory"); }
+
 void Object::retract_events(pthread_mutex_t& mutex, pthread_cond_t& acknowledgement, const uint32_t& acknowledged) {
   owner_.events().retract(*this);
   await_acknowledgements(mutex, acknowledgement, acknowledged, events_delivered_, EventKind::kAsynchronous);

@@ -13,6 +13,7 @@
 #include "device/failures.h"
 #include "device/observer.h"
 #include "os/error.h"
+#include "os/forked.h"
 
 namespace softhca::device {
 
@@ -24,17 +25,25 @@ class Object : public Quarantinable {
   explicit Object(Context& owner) : owner_(owner) {}
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
-  virtual ~Object() = default;
+  virtual ~Object() {
+    for (const std::atomic<Note*>& note : notes_) delete note.load(std::memory_order_relaxed);
+  }
 
   [[nodiscard]] Context& owner() const { return owner_; }
   [[nodiscard]] bool is_busy() const { return users_ != 0; }
+  // Whether the observers have seen its creation. Until then other threads must leave its notes alone.
+  [[nodiscard]] bool is_ready() const { return generation_.is_current(); }
+  // For one that the program has been given: whether it is still a parent's, from before a fork.
+  [[nodiscard]] bool is_inherited() const { return !is_ready(); }
 
-  // Made on first use, so the caller keeps two threads from being the first.
+  // Made on first use. Of threads that race to be the first, all get the winner's.
   template <class T, class... Arguments>
   T& note(Arguments&&... arguments) const {
-    std::unique_ptr<Note>& kept = notes_[T::kPlace];
-    if (!kept) [[unlikely]]
-      kept = std::make_unique<T>(std::forward<Arguments>(arguments)...);
+    Note* kept = notes_[T::kPlace].load(std::memory_order_acquire);
+    if (kept == nullptr) [[unlikely]] {
+      auto made = std::make_unique<T>(std::forward<Arguments>(arguments)...);
+      if (notes_[T::kPlace].compare_exchange_strong(kept, made.get())) kept = made.release();
+    }
     return static_cast<T&>(*kept);
   }
 
@@ -44,7 +53,16 @@ class Object : public Quarantinable {
   virtual void on_adapter_failure() {}
   virtual void on_xrc_event() {}
 
+  // The rest is for a forked child, and an inherited object. This one is in place of destroying it.
+  virtual void discard() {}
+  // Whether what a wait on it is for could only come from the parent's QPs.
+  [[nodiscard]] virtual bool is_fed_by_parent() { return false; }
+
  protected:
+  // Makes it the child's own, with nothing in it of the parent's work. If it throws, the object is as it was.
+  virtual void renew();
+  [[nodiscard]] uint32_t async_events_delivered() const { return events_delivered_; }
+
   // Drops the object's undelivered asynchronous events, and waits until the program has acknowledged the others.
   void retract_events(pthread_mutex_t& mutex, pthread_cond_t& acknowledgement, const uint32_t& acknowledged);
   void await_acknowledgements(pthread_mutex_t& mutex, pthread_cond_t& acknowledgement, const uint32_t& acknowledged,
@@ -59,7 +77,9 @@ class Object : public Quarantinable {
   Context& owner_;
   std::atomic<uint32_t> users_{0};
   uint32_t events_delivered_ = 0;
-  mutable std::array<std::unique_ptr<Note>, Note::kPlaces> notes_;
+  os::Generation generation_;
+  bool hears_xrc_events_ = false;
+  mutable std::array<std::atomic<Note*>, Note::kPlaces> notes_{};
   std::list<std::unique_ptr<Object>>::iterator place_;
 };
 
@@ -83,6 +103,11 @@ class Use {
     if (target_ != nullptr) --target_->users_;
   }
 
+  // In a forked child, once the target has been renewed and has forgotten its users.
+  void renew() const {
+    if (target_ != nullptr) ++target_->users_;
+  }
+
   [[nodiscard]] T* get() const { return target_; }
   T& operator*() const { return *target_; }
   T* operator->() const { return target_; }
@@ -91,6 +116,9 @@ class Use {
  private:
   T* target_ = nullptr;
 };
+
+// Fails with EIO, and the first time says why. `what` is the kind of object.
+[[noreturn]] void refuse_inherited(std::string_view what);
 
 // Waits as pthread_cond_wait does. False if that took so long that the event is not going to be acknowledged.
 bool await_acknowledgement(pthread_cond_t& acknowledgement, pthread_mutex_t& mutex);

@@ -18,6 +18,11 @@ class ThreadDomain : public ibv_td, public Object {
   [[nodiscard]] Occupancy& occupancy() const { return occupancy_; }
 
  private:
+  void renew() override {
+    os::reconstruct(doorbell_, owner().doorbells(), Doorbells::Assignment::For::kThreadDomain);
+    os::reconstruct(occupancy_);
+  }
+
   Doorbells::Assignment doorbell_;
   mutable Occupancy occupancy_;
 };
@@ -39,6 +44,14 @@ class ProtectionDomain : public ibv_pd, public Object {
   [[nodiscard]] const ThreadDomain* thread_domain() const { return thread_domain_.get(); }
 
  private:
+  void renew() override {
+    if (!is_parent_domain()) return os::reconstruct(charge_, owner(), Resource::kPd);
+    owner().renew(base_.get());
+    owner().renew(thread_domain_.get());
+    base_.renew();
+    thread_domain_.renew();
+  }
+
   Charge charge_;
   Use<ProtectionDomain> base_;
   Use<ThreadDomain> thread_domain_;

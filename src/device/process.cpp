@@ -13,13 +13,14 @@ std::optional<uint64_t> memlock_limit(const adapter::MemlockSetting& setting) {
 
 }  // namespace
 
-Process::Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock)
+Process::Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock, const Process* ancestor)
     : fabric_(std::move(fabric)),
       host_(fabric_->self()),
       regions_(host_, arena(), host_.header().regions, quarantine_),
       qps_(host_, arena(), host_.header().qps, quarantine_),
       cqs_(host_, arena(), host_.header().cqs, quarantine_),
       receive_queues_(host_, arena(), host_.header().receive_queues, quarantine_),
+      domains_(ancestor == nullptr ? 0 : ancestor->domains_.load()),
       memlock_(memlock),
       progress_(*fabric_,
                 [this] {
@@ -81,20 +82,33 @@ std::shared_ptr<Adapter> Process::open_adapter(const Device& device) {
   return adapter;
 }
 
-Context& Process::open(Device& device) {
-  auto context = std::make_unique<Context>(*this, device, open_adapter(device));
-  notify(&Observer::on_opened, *context);
+Context& Process::adopt(std::list<std::unique_ptr<Context>>& node) {
+  Context& context = *node.front();
+  context.place_ = node.begin();
   const auto paused = progress_.pause();
-  return *contexts_.emplace_back(std::move(context));
+  contexts_.splice(contexts_.end(), node);
+  return context;
+}
+
+Context& Process::open(Device& device) {
+  std::list<std::unique_ptr<Context>> node(1);
+  node.front() = std::make_unique<Context>(*this, device, open_adapter(device));
+  return adopt(node);
+}
+
+// The parent's Process lists it too, but is never destroyed.
+void Process::renew(Context& inherited) {
+  std::list<std::unique_ptr<Context>> node(1);
+  inherited.renew(*this, open_adapter(inherited.device()));
+  node.front().reset(&inherited);
+  adopt(node);
 }
 
 void Process::close(Context& context) {
-  std::unique_ptr<Context> closed;
+  // Declared first, so that the context goes after the lock does.
+  std::list<std::unique_ptr<Context>> node;
   const auto paused = progress_.pause();
-  const auto place =
-      std::find_if(contexts_.begin(), contexts_.end(), [&](auto& open) { return open.get() == &context; });
-  closed = std::move(*place);
-  contexts_.erase(place);
+  node.splice(node.end(), contexts_, context.place_);
 }
 
 void Process::await_announcers(Subject subject) const {
@@ -113,7 +127,6 @@ void Process::lock_pages(uint64_t pages) {
 }
 
 void Process::abandon_in_child() {
-  abandoned_ = true;
   verbs_need_care = true;
   live_ = nullptr;
   fabric_->after_fork_in_child();

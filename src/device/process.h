@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <map>
 
 #include "adapter/registration.h"
@@ -19,7 +20,8 @@ class Context;
 // It lives from the first ibv_open_device to the last ibv_close_device.
 class Process final : private Task {
  public:
-  Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock);
+  // `ancestor` is the last one that a fork left behind, if any.
+  Process(std::unique_ptr<Fabric> fabric, adapter::MemlockSetting memlock, const Process* ancestor = nullptr);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
@@ -42,9 +44,10 @@ class Process final : private Task {
   RecordTable<CqDirectory>& cqs() { return cqs_; }
   RecordTable<ReceiveQueueDirectory>& receive_queues() { return receive_queues_; }
 
-  // The caller serialises these four. A context is closed once it has no objects.
+  // The caller serialises these five. A context is closed once it has no objects.
   std::shared_ptr<Adapter> open_adapter(const Device& device);
   Context& open(Device& device);
+  void renew(Context& inherited);
   void close(Context& context);
   [[nodiscard]] bool has_contexts() const { return !contexts_.empty(); }
 
@@ -57,7 +60,7 @@ class Process final : private Task {
   void review_connections();
   bool take_review() { return wants_review_.exchange(false); }
   // Under the work lock.
-  [[nodiscard]] const std::vector<std::unique_ptr<Context>>& contexts() const { return contexts_; }
+  [[nodiscard]] const std::list<std::unique_ptr<Context>>& contexts() const { return contexts_; }
   // Tells the observers of the requests that this process has turned down.
   void report_refusals() const;
 
@@ -77,16 +80,15 @@ class Process final : private Task {
 
   // After a fork the child has a copy of this object, but not the segment or the thread.
   void abandon_in_child();
-  [[nodiscard]] bool is_abandoned() const { return abandoned_; }
 
  private:
   void attend() override;
+  Context& adopt(std::list<std::unique_ptr<Context>>& node);
 
   static inline std::atomic<Process*> live_{nullptr};
 
   std::unique_ptr<Fabric> fabric_;
   Host& host_;
-  bool abandoned_ = false;
   RecordTable<RegionDirectory> regions_;
   RecordTable<QpDirectory> qps_;
   RecordTable<CqDirectory> cqs_;
@@ -96,9 +98,9 @@ class Process final : private Task {
   Windows windows_{host_};
   ManagedQps managed_qps_;
   std::map<uint32_t, std::weak_ptr<Adapter>> adapters_;
-  std::vector<std::unique_ptr<Context>> contexts_;  // changed with progress paused
+  std::list<std::unique_ptr<Context>> contexts_;  // changed with progress paused
   Task* after_sleep_ = nullptr;
-  std::atomic<uint32_t> domains_{0};
+  std::atomic<uint32_t> domains_;  // inherited domains keep their numbers, so a child goes on from its parent's
   adapter::MemlockSetting memlock_;
   std::atomic<uint64_t> locked_pages_{0};
   std::atomic<bool> wants_review_{false};

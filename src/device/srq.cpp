@@ -11,22 +11,32 @@ adapter::SrqGrant size_shared_queue(const adapter::Profile& profile, const ibv_s
 
 }  // namespace
 
-SharedReceiveQueue::SharedReceiveQueue(Context& owner, ProtectionDomain& domain, void* user_context,
-                                       ibv_srq_attr& attributes, XrcDomain* xrc_domain, CompletionQueue* cq)
-    : ibv_srq{&owner.context, user_context, &domain},
-      Object(owner),
-      domain_(owner, &domain),
-      grant_(size_shared_queue(owner.profile(), attributes)),
-      charge_(owner, Resource::kSrq),
-      queue_(*this, {attributes.max_wr, grant_.enforced.max_wr, grant_.enforced.max_sge, domain.handle}, nullptr),
-      task_(owner.process().progress()) {
+SharedReceiveQueue::SharedReceiveQueue(const ibv_srq& abi, ibv_srq_attr& attributes, XrcDomain* xrc_domain,
+                                       CompletionQueue* cq)
+    : ibv_srq(abi),
+      Object(Context::of(abi.context)),
+      domain_(owner(), static_cast<ProtectionDomain*>(abi.pd)),
+      requested_(attributes),
+      grant_(size_shared_queue(owner().profile(), attributes)),
+      charge_(owner(), Resource::kSrq),
+      queue_(*this, {attributes.max_wr, grant_.enforced.max_wr, grant_.enforced.max_sge, domain_->handle}, nullptr),
+      task_(owner().process().progress()) {
   charge_.add_ring(grant_.ring_bytes);
   handle = queue_.index();
   queue_.record().task = task_.id();
-  if (xrc_domain != nullptr) xrc_.emplace(owner, *xrc_domain, *cq, queue_);
+  if (xrc_domain != nullptr) xrc_.emplace(owner(), *xrc_domain, *cq, queue_);
   attributes.max_wr = grant_.reported.max_wr;
   attributes.max_sge = grant_.reported.max_sge;
   task_.start(*this);
+}
+
+// Posted receives lead to the parent's memory, and an XRC SRQ's number to the parent.
+void SharedReceiveQueue::renew() {
+  if (xrc_) refuse_inherited("XRC SRQ");
+  if (has_had_receives_) refuse_inherited("SRQ that has had receives posted");
+  owner().renew(domain_.get());
+  ibv_srq_attr attributes = requested_;
+  os::reconstruct(*this, ibv_srq{context, srq_context, pd}, attributes, nullptr, nullptr);
 }
 
 void SharedReceiveQueue::shut() {
@@ -40,6 +50,7 @@ void SharedReceiveQueue::shut() {
 int SharedReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad) {
   os::require(!queue_.record().failed, EIO);
   const Posting posting(queue_.thread_check(), queue_);
+  has_had_receives_ = true;
   return queue_.post(request, bad, 0);
 }
 

@@ -9,7 +9,9 @@ class SharedReceiveQueue : public ibv_srq, public Object, private Task {
  public:
   // Writes the grant to `attributes`. Only an XRC SRQ has the last two.
   SharedReceiveQueue(Context& owner, ProtectionDomain& domain, void* user_context, ibv_srq_attr& attributes,
-                     XrcDomain* xrc_domain = nullptr, CompletionQueue* cq = nullptr);
+                     XrcDomain* xrc_domain = nullptr, CompletionQueue* cq = nullptr)
+      : SharedReceiveQueue(ibv_srq{&owner.context, user_context, &domain}, attributes, xrc_domain, cq) {}
+  SharedReceiveQueue(const ibv_srq& abi, ibv_srq_attr& attributes, XrcDomain* xrc_domain, CompletionQueue* cq);
 
   [[nodiscard]] const XrcEntrance* xrc() const { return xrc_ ? &*xrc_ : nullptr; }
 
@@ -26,14 +28,17 @@ class SharedReceiveQueue : public ibv_srq, public Object, private Task {
 
  private:
   void attend() override;
+  void renew() override;
 
   Use<ProtectionDomain> domain_;
+  ibv_srq_attr requested_;
   adapter::SrqGrant grant_;
   Charge charge_;
   ReceiveQueue queue_;
   Progress::Enrolment task_;
   std::optional<XrcEntrance> xrc_;
   bool failure_reported_ = false;
+  bool has_had_receives_ = false;  // under the queue's lock
 };
 
 }  // namespace softhca::device

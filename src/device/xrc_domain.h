@@ -14,6 +14,9 @@ class XrcDomain : public ibv_xrcd, public Object {
   [[nodiscard]] uint32_t number() const { return hold_->number(); }
 
  private:
+  void renew() override;
+
+  std::optional<Inode> inode_;
   os::Fd file_;  // keeps the inode's number from going to another file
   std::unique_ptr<Hold> hold_;
 };

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "os/file.h"
 
@@ -12,6 +13,11 @@ namespace softhca::os {
 class TokenPipe {
  public:
   TokenPipe();
+  TokenPipe(const TokenPipe&) = delete;
+  TokenPipe& operator=(const TokenPipe&) = delete;
+  ~TokenPipe() { close(); }
+
+  void close();
 
   [[nodiscard]] int program_fd() const { return program_end_.get(); }
   [[nodiscard]] const FileRef& ref() const { return ref_; }
@@ -19,13 +25,27 @@ class TokenPipe {
   static bool put(int fd, uint32_t token);
   bool put(uint32_t token) { return put(own_end_.get(), token); }
   std::optional<uint32_t> take();
+  [[nodiscard]] size_t size() const;
 
   static Fd open_for_putting(pid_t pid, const FileRef& pipe);
 
+  // A child must neither take its parent's tokens nor change its flags, so at the fork each of the program's
+  // descriptors gets a new pipe. Their numbers are returned.
+  static void before_fork();
+  static void after_fork_in_parent();
+  static std::vector<int> after_fork_in_child();
+  // Throws if that has failed for this one, and fails again.
+  void require_own();
+
  private:
+  void open_own_end();
+  bool leave_parent() noexcept;
+
   Fd program_end_;
   Fd own_end_;
   FileRef ref_{};
+  TokenPipe* next_ = nullptr;   // all that are open are in a list
+  TokenPipe** link_ = nullptr;  // what points to this one there
 };
 
 }  // namespace softhca::os

@@ -27,12 +27,6 @@ int error_for(const std::exception& failure) noexcept {
   }
 }
 
-void refuse_inherited() {
-  static std::atomic<bool> said;
-  if (said.exchange(true)) os::fail(EIO);
-  throw os::SetupError(EIO, "a forked child cannot use its parent's verbs objects; open the device after the fork");
-}
-
 bool read_token(int fd, uint32_t& token) { return read(fd, &token, sizeof token) == sizeof token; }
 
 }  // namespace softhca::preload

@@ -7,6 +7,7 @@
 #include "device/context.h"
 #include "os/thread.h"
 #include "os/tools.h"
+#include "preload/inheritance.h"
 
 #define SOFTHCA_EXPORT extern "C" [[gnu::visibility("default")]]
 
@@ -19,14 +20,9 @@ using device::require_feature;
 // act on.
 int error_for(const std::exception& failure) noexcept;
 
-// For a context that a forked child has inherited. Says so, once.
-[[noreturn]] void refuse_inherited();
-
-inline Context& usable(ibv_context* abi) {
-  Context& context = Context::of(abi);
-  if (context.process().is_abandoned()) [[unlikely]]
-    refuse_inherited();
-  return context;
+// Unless so, `catching` is all that a post or a poll needs.
+inline bool needs_care() {
+  return __builtin_expect(static_cast<long>(device::verbs_need_care.load(std::memory_order_relaxed)), 0) != 0;
 }
 
 inline const device::Device* device_of(const ibv_device* abi) { return static_cast<const device::Device*>(abi); }
@@ -45,13 +41,20 @@ struct Requests {
 void tell_observers(device::Verb verb, std::initializer_list<const void*> objects, const device::Device* device,
                     const ibv_qp* qp, Requests requests);
 
-// The first step of every verb that can fail, since an observer may know that an argument has been destroyed.
+// The first step of every verb that can fail, since an argument may be inherited, or an observer may know that it has
+// been destroyed.
 template <class Subject, class... Others>
 void enter(device::Verb verb, Requests requests, const Subject* subject, const Others*... others) {
-  if (!device::observed()) return;
+  if (!needs_care()) return;
   const ibv_qp* qp = nullptr;
   if constexpr (std::is_same_v<Subject, ibv_qp>) qp = subject;
-  tell_observers(verb, {subject, others...}, device_of(subject), qp, requests);
+  if (os::is_forked_child()) {
+    (take_over(subject), ..., take_over(others));
+    if (qp != nullptr) take_over(*qp, requests.sends);
+    if constexpr (std::is_same_v<Subject, ibv_qp> || std::is_same_v<Subject, ibv_srq>)
+      warn_of_inherited_keys(subject->context, requests.receives);
+  }
+  if (device::observed()) tell_observers(verb, {subject, others...}, device_of(subject), qp, requests);
 }
 
 template <class... Objects>
@@ -72,11 +75,6 @@ auto catching(OnError on_error, Verb verb) noexcept -> decltype(verb()) {
     errno = error_for(failure);
     return on_error(errno);
   }
-}
-
-// Unless so, `catching` is all that a post or a poll needs.
-inline bool needs_care() {
-  return __builtin_expect(static_cast<long>(device::verbs_need_care.load(std::memory_order_relaxed)), 0) != 0;
 }
 
 template <class OnError, class Verb>
@@ -128,8 +126,9 @@ int returning_minus_one(Verb verb) noexcept {
 template <class Abi>
 int destroy(device::Verb verb, const Abi* abi, device::Object& object) noexcept {
   return returning_errno([&] {
+    if (Context::of(abi->context).predates_fork() && object.is_inherited()) return object.discard();
     enter(verb, abi);
-    if (!object.owner().process().is_abandoned()) object.owner().destroy(object);
+    object.owner().destroy(object);
   });
 }
 

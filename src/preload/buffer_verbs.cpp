@@ -48,7 +48,6 @@ int objection_to(const ibv_pd* pd, const RegionAttributes& attributes) {
 SOFTHCA_EXPORT void* ibv_alloc_buf(ibv_pd* pd, size_t size, Buffer** handle) {
   return creating([&] {
     enter("ibv_alloc_buf", pd);
-    usable(pd->context);
     os::require(size != 0, EINVAL);
     auto buffer = std::make_unique<Buffer>();
     void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -12,8 +12,8 @@ CompletionQueue& queue_of(ibv_cq_ex* cq) { return *static_cast<CompletionQueue*>
 
 [[gnu::noinline]] int poll_with_care(ibv_cq* cq, int count, ibv_wc* completions) {
   return on_data_path(std::negate(), [&] {
+    take_over_to_wait(cq);
     enter("ibv_poll_cq", cq);
-    usable(cq->context);
     const int found = CompletionQueue::of(cq).poll(count, completions);
     if (found != 0) os::note_completion();
     return found;
@@ -27,8 +27,8 @@ int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
   return on_data_path(std::identity(), [&] {
+    if (needs_care()) take_over_to_wait(cq);
     enter("ibv_req_notify_cq", cq);
-    usable(cq->context);
     CompletionQueue::of(cq).arm(solicited_only != 0);
     return 0;
   });
@@ -41,8 +41,8 @@ int found_or_not(bool found) {
 
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
   return on_data_path(std::identity(), [&] {
+    if (needs_care()) take_over_to_wait(ibv_cq_ex_to_cq(cq));
     enter("ibv_start_poll", cq);
-    usable(cq->context);
     return attributes != nullptr && attributes->comp_mask != 0 ? EINVAL : found_or_not(queue_of(cq).begin_polling());
   });
 }
@@ -81,17 +81,17 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
   constexpr uint64_t kTimestamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
   constexpr uint32_t kKnownFlags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
   return creating([&]() -> ibv_cq_ex* {
-    enter("ibv_create_cq", context, attributes->channel);
-    require_feature(usable(context).profile().features.extended_cq, "ibv_create_cq_ex");
+    const bool has_domain = (attributes->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
+    enter("ibv_create_cq", context, attributes->channel, has_domain ? attributes->parent_domain : nullptr);
+    require_feature(Context::of(context).profile().features.extended_cq, "ibv_create_cq_ex");
     const uint32_t mask = attributes->comp_mask;
     const uint32_t flags = (mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attributes->flags : 0;
-    const bool has_domain = (mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
     auto* domain = has_domain ? static_cast<device::ProtectionDomain*>(attributes->parent_domain) : nullptr;
     os::require((mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0, EINVAL);
     os::require(!has_domain || (domain != nullptr && domain->is_parent_domain()), EINVAL);
     os::require((flags & ~kKnownFlags) == 0 && (attributes->wc_flags & ~(kTimestamps | IBV_WC_STANDARD_FLAGS)) == 0,
                 EOPNOTSUPP);
-    auto& cq = usable(context).create<CompletionQueue>(
+    auto& cq = Context::of(context).create<CompletionQueue>(
         device::CqRequest{.cqe = static_cast<int>(attributes->cqe),
                           .cq_context = attributes->cq_context,
                           .channel = static_cast<Channel*>(attributes->channel),
@@ -116,7 +116,7 @@ void install_cq_ops(verbs_context& ops) {
 SOFTHCA_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   return creating([&]() -> ibv_comp_channel* {
     enter("ibv_create_comp_channel", context);
-    return &usable(context).create<Channel>();
+    return &Context::of(context).create<Channel>();
   });
 }
 
@@ -128,7 +128,7 @@ SOFTHCA_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_con
                                      int comp_vector) {
   return creating([&] {
     enter("ibv_create_cq", context, channel);
-    return usable(context)
+    return Context::of(context)
         .create<CompletionQueue>(device::CqRequest{cqe, cq_context, static_cast<Channel*>(channel), comp_vector})
         .abi();
   });
@@ -137,7 +137,6 @@ SOFTHCA_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_con
 SOFTHCA_EXPORT int ibv_resize_cq(ibv_cq* cq, int cqe) {
   return returning_errno([&] {
     enter("ibv_resize_cq", cq);
-    usable(cq->context);
     CompletionQueue::of(cq).resize(cqe);
   });
 }
@@ -147,9 +146,8 @@ SOFTHCA_EXPORT int ibv_destroy_cq(ibv_cq* cq) { return destroy("ibv_destroy_cq",
 SOFTHCA_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
   auto& own = *static_cast<Channel*>(channel);
   const int refusal = returning_errno([&] {
+    take_over_to_wait(channel);
     enter("ibv_get_cq_event", channel);
-    // A forked child would take its parent's tokens.
-    usable(channel->context);
     device::notify(&device::Observer::on_sleep, own, true);
   });
   if (refusal != 0) return -1;

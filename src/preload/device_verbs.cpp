@@ -26,7 +26,7 @@ void copy_out(void* to, size_t size, const Struct& from) {
 int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attributes, size_t size) {
   return returning_errno([&] {
     enter("ibv_query_port", context);
-    copy_out(attributes, size, usable(context).query_port(port));
+    copy_out(attributes, size, Context::of(context).query_port(port));
   });
 }
 
@@ -113,8 +113,10 @@ SOFTHCA_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
 
 SOFTHCA_EXPORT int ibv_close_device(ibv_context* context) {
   return returning_minus_one([&] {
+    // The parent's, and it stays open there.
+    if (Context::of(context).is_inherited()) return Context::of(context).events().discard();
     enter("ibv_close_device", context);
-    if (!Context::of(context).process().is_abandoned()) close_context(Context::of(context));
+    close_context(Context::of(context));
   });
 }
 
@@ -202,7 +204,7 @@ SOFTHCA_EXPORT int ibv_get_pkey_index(ibv_context* context, uint8_t port, __be16
 SOFTHCA_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
   const int refusal = returning_errno([&] {
     enter("ibv_get_async_event", context);
-    usable(context).process().progress().help();
+    Context::of(context).process().progress().help();
   });
   if (refusal != 0) return -1;
   for (uint32_t token = 0; read_token(context->async_fd, token);) {

@@ -22,9 +22,9 @@ ProtectionDomain& domain_of(ibv_pd* pd) { return *static_cast<ProtectionDomain*>
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attributes) {
   return creating([&]() -> ibv_td* {
     enter("ibv_alloc_td", context);
-    require_feature(usable(context).profile().features.thread_domains, "thread domains");
+    require_feature(Context::of(context).profile().features.thread_domains, "thread domains");
     os::require(attributes->comp_mask == 0, EINVAL);
-    return &usable(context).create<ThreadDomain>();
+    return &Context::of(context).create<ThreadDomain>();
   });
 }
 
@@ -35,17 +35,17 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* a
   constexpr uint32_t kKnown = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
   return creating([&]() -> ibv_pd* {
     enter("ibv_alloc_parent_domain", context, attributes->pd, attributes->td);
-    require_feature(usable(context).profile().features.thread_domains, "parent domains");
+    require_feature(Context::of(context).profile().features.thread_domains, "parent domains");
     os::require(attributes->pd != nullptr && (attributes->comp_mask & ~kKnown) == 0, EINVAL);
-    return &usable(context).create<ProtectionDomain>(domain_of(attributes->pd),
-                                                     static_cast<ThreadDomain*>(attributes->td));
+    return &Context::of(context).create<ProtectionDomain>(domain_of(attributes->pd),
+                                                          static_cast<ThreadDomain*>(attributes->td));
   });
 }
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   return creating([&]() -> ibv_mw* {
     enter("ibv_alloc_mw", pd);
-    Context& context = usable(pd->context);
+    Context& context = Context::of(pd->context);
     require_feature(context.profile().has_windows(IBV_MW_TYPE_1) || context.profile().has_windows(IBV_MW_TYPE_2),
                     "memory windows");
     const uint32_t number = device::number_in(type);
@@ -72,7 +72,7 @@ int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* sges, uint32_t count) {
   return returning_errno([&] {
     enter("ibv_advise_mr", pd);
-    require_feature(usable(pd->context).profile().features.on_demand_paging, "on-demand paging");
+    require_feature(Context::of(pd->context).profile().features.on_demand_paging, "on-demand paging");
     device::prefetch(domain_of(pd), device::number_in(advice), flags, {sges, count});
   });
 }
@@ -96,9 +96,9 @@ int copy_from_dm(void* to, ibv_dm* dm, uint64_t offset, size_t length) {
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
   return creating([&]() -> ibv_dm* {
     enter("ibv_alloc_dm", context);
-    require_feature(usable(context).profile().limits.max_dm_size != 0, "device memory");
+    require_feature(Context::of(context).profile().limits.max_dm_size != 0, "device memory");
     os::require(attributes->comp_mask == 0, EINVAL);
-    auto& memory = usable(context).create<DeviceMemory>(attributes->length, attributes->log_align_req);
+    auto& memory = Context::of(context).create<DeviceMemory>(attributes->length, attributes->log_align_req);
     memory.memcpy_to_dm = copy_to_dm;
     memory.memcpy_from_dm = copy_from_dm;
     return &memory;
@@ -111,7 +111,7 @@ ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length, unsign
   return creating([&]() -> ibv_mr* {
     enter("ibv_reg_dm_mr", pd, dm);
     const uintptr_t address = memory_of(dm).address_of(offset, length, EINVAL);
-    return &usable(pd->context)
+    return &Context::of(pd->context)
                 .create<MemoryRegion>(
                     device::Registration{&domain_of(pd), address, length, address, access, &memory_of(dm)});
   });
@@ -135,7 +135,7 @@ void install_memory_ops(verbs_context& ops) {
 SOFTHCA_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
   return creating([&]() -> ibv_pd* {
     enter("ibv_alloc_pd", context);
-    return &usable(context).create<ProtectionDomain>();
+    return &Context::of(context).create<ProtectionDomain>();
   });
 }
 
@@ -145,7 +145,7 @@ SOFTHCA_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length
   return creating([&]() -> ibv_mr* {
     enter("ibv_reg_mr", pd);
     watch_memory();
-    return &usable(pd->context)
+    return &Context::of(pd->context)
                 .create<MemoryRegion>(
                     device::Registration{&domain_of(pd), os::address_of(address), length, iova, access});
   });
@@ -170,7 +170,6 @@ SOFTHCA_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address
   }
   const int error = returning_errno([&] {
     enter("ibv_rereg_mr", mr, changes_domain ? pd : nullptr);
-    usable(mr->context);
     auto& region = *static_cast<MemoryRegion*>(mr);
     device::Registration wanted = region.registration();
     if (moves) {
@@ -189,7 +188,7 @@ SOFTHCA_EXPORT int ibv_dereg_mr(ibv_mr* mr) { return destroy("ibv_dereg_mr", mr,
 SOFTHCA_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* path) {
   return creating([&]() -> ibv_ah* {
     enter("ibv_create_ah", pd);
-    Context& context = usable(pd->context);
+    Context& context = Context::of(pd->context);
     require_feature(context.profile().limits.max_ah != 0, "address handles");
     return &context.create<device::AddressHandle>(domain_of(pd), *path);
   });

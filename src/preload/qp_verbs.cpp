@@ -42,7 +42,6 @@ template <class Queue, class Request>
 [[gnu::noinline]] int post_with_care(Queue* queue, Request* first, Request** bad, device::Verb verb) {
   return on_data_path(refusing(first, bad), [&] {
     enter(verb, requests_from(first), queue);
-    usable(queue->context);
     os::note_post();
     return post_to(queue, first, bad);
   });
@@ -84,7 +83,7 @@ ibv_qp* create_qp(ibv_pd* pd, Attributes& attributes, std::optional<uint64_t> se
     request.srq = static_cast<SharedReceiveQueue*>(attributes.srq);
     request.size.has_srq = request.srq != nullptr;
   }
-  auto& qp = usable(pd->context).create<QueuePair>(request);
+  auto& qp = Context::of(pd->context).create<QueuePair>(request);
   if (send_ops) install_wr_ops(qp);
   attributes.cap = qp.granted_cap();
   return &qp.qp_base;
@@ -105,11 +104,12 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
   return creating([&] {
     const auto has = [&](uint32_t field) { return (attributes->comp_mask & field) != 0; };
     const bool has_queues = attributes->qp_type != IBV_QPT_XRC_RECV;
+    const bool receives = has_queues && attributes->qp_type != IBV_QPT_XRC_SEND;
     enter("ibv_create_qp", context, has(IBV_QP_INIT_ATTR_PD) ? attributes->pd : nullptr,
           has(IBV_QP_INIT_ATTR_XRCD) ? attributes->xrcd : nullptr, has_queues ? attributes->send_cq : nullptr,
-          has_queues ? attributes->recv_cq : nullptr, has_queues ? attributes->srq : nullptr);
+          receives ? attributes->recv_cq : nullptr, receives ? attributes->srq : nullptr);
     os::require(!has(~kKnown) && !(has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attributes->create_flags != 0), EOPNOTSUPP);
-    if (!has_queues) return create_xrc_target(usable(context), *attributes);
+    if (!has_queues) return create_xrc_target(Context::of(context), *attributes);
     os::require(has(IBV_QP_INIT_ATTR_PD) && attributes->pd != nullptr && attributes->pd->context == context, EINVAL);
     if (!has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) return create_qp(attributes->pd, *attributes, std::nullopt);
     require_feature(Context::of(context).profile().features.extended_qp, "the ibv_wr_* API");
@@ -128,7 +128,9 @@ void install_qp_ops(verbs_context& ops) {
 
 SOFTHCA_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
   return creating([&] {
-    enter("ibv_create_qp", pd, attributes->send_cq, attributes->recv_cq, attributes->srq);
+    const bool receives = attributes->qp_type != IBV_QPT_XRC_SEND;
+    enter("ibv_create_qp", pd, attributes->send_cq, receives ? attributes->recv_cq : nullptr,
+          receives ? attributes->srq : nullptr);
     return create_qp(pd, *attributes, std::nullopt);
   });
 }
@@ -142,7 +144,6 @@ SOFTHCA_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
 SOFTHCA_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   return returning_errno([&] {
     enter("ibv_modify_qp", qp);
-    usable(qp->context);
     os::note_post();
     device::XrcTarget* target = target_of(qp);
     target != nullptr ? target->modify(*attributes, mask) : QueuePair::of(qp).modify(*attributes, mask);
@@ -152,7 +153,6 @@ SOFTHCA_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) 
 SOFTHCA_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* creation) {
   return returning_errno([&] {
     enter("ibv_query_qp", qp);
-    usable(qp->context);
     device::XrcTarget* target = target_of(qp);
     target != nullptr ? target->query(*attributes, mask, *creation)
                       : QueuePair::of(qp).query(*attributes, mask, *creation);
@@ -172,21 +172,21 @@ SOFTHCA_EXPORT int ibv_destroy_qp(ibv_qp* qp) {
 SOFTHCA_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
   return returning_errno([&] {
     enter("ibv_attach_mcast", qp);
-    queues_of(qp).groups().attach(usable(qp->context), *qp, *gid, lid);
+    queues_of(qp).groups().attach(Context::of(qp->context), *qp, *gid, lid);
   });
 }
 
 SOFTHCA_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
   return returning_errno([&] {
     enter("ibv_detach_mcast", qp);
-    queues_of(qp).groups().detach(usable(qp->context), *gid, lid);
+    queues_of(qp).groups().detach(Context::of(qp->context), *gid, lid);
   });
 }
 
 SOFTHCA_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) {
   return creating([&]() -> ibv_srq* {
     enter("ibv_create_srq", pd);
-    return &usable(pd->context)
+    return &Context::of(pd->context)
                 .create<SharedReceiveQueue>(*static_cast<ProtectionDomain*>(pd), attributes->srq_context,
                                             attributes->attr);
   });
@@ -195,7 +195,6 @@ SOFTHCA_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes
 SOFTHCA_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
   return returning_errno([&] {
     enter("ibv_modify_srq", srq);
-    usable(srq->context);
     srq_of(srq).modify(*attributes, mask);
   });
 }
@@ -203,7 +202,6 @@ SOFTHCA_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int ma
 SOFTHCA_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
   return returning_errno([&] {
     enter("ibv_query_srq", srq);
-    usable(srq->context);
     *attributes = srq_of(srq).query();
   });
 }

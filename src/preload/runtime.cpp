@@ -8,6 +8,7 @@
 #include "os/tools.h"
 #include "os/variable.h"
 #include "preload/abi.h"
+#include "preload/epoll_sets.h"
 #include "preload/instruments.h"
 #include "preload/view/tree.h"
 
@@ -72,10 +73,12 @@ void before_fork() {
   const os::CancellationBlock uncancellable;
   runtime_lock.lock();
   if (device::Process* process = current_process()) process->fabric().before_fork();
+  os::TokenPipe::before_fork();
 }
 
 void after_fork_in_parent() {
   const os::HiddenFromTsan hidden;
+  os::TokenPipe::after_fork_in_parent();
   if (device::Process* process = current_process()) process->fabric().after_fork_in_parent();
   runtime_lock.unlock();
 }
@@ -86,11 +89,13 @@ void after_fork_in_child() {
   if (device::Process* process = current_process()) {
     process->abandon_in_child();
     runtime->inherited.push_back(runtime->process.release());
-    std::ignore = runtime->manager.release();
+    os::keep_reachable(runtime->manager.release());
   }
+  ++os::current_generation;
   first_thread_has_left = false;
   forget_instruments_in_child();
   runtime_lock.unlock();
+  returning_errno([] { copy_epoll_sets_watching(os::TokenPipe::after_fork_in_child()); });
 }
 
 void after_first_thread(void* /*value*/) {
@@ -131,13 +136,13 @@ void leave_if_unused() {
   if (!runtime->process->has_contexts() && !runtime->manager) runtime->process.reset();
 }
 
-// Joins the fabric, unless this process has already, and calls `open`.
+// Joins the fabric, unless this process has already, and calls `open`. Under the lock.
 template <class Open>
 auto joined(Open open) {
-  const std::lock_guard lock(runtime_lock);
   std::unique_ptr<device::Process>& process = runtime->process;
   if (!process) {
-    process = std::make_unique<device::Process>(runtime->make_fabric(), runtime->memlock);
+    process = std::make_unique<device::Process>(runtime->make_fabric(), runtime->memlock,
+                                                runtime->inherited.empty() ? nullptr : runtime->inherited.back());
     view::remove_unused_trees();
     if (first_thread_has_left) process->progress().end_with_the_program();
   }
@@ -164,6 +169,7 @@ std::string fabric_name() {
 }
 
 device::Context& open_context(device::Device& device) {
+  const std::lock_guard lock(runtime_lock);
   return *joined([&](device::Process& process) { return &process.open(device); });
 }
 
@@ -175,7 +181,16 @@ void close_context(device::Context& context) {
   leave_if_unused();
 }
 
+void renew(device::Context& context, device::Object* object, bool to_wait) {
+  const std::lock_guard lock(runtime_lock);
+  if (to_wait && object->is_inherited() && object->is_fed_by_parent())
+    device::refuse_inherited("CQ or completion channel to wait for the parent's QPs");
+  if (context.is_inherited()) joined([&](device::Process& process) { process.renew(context); });
+  context.renew(object);
+}
+
 cm::Manager& open_manager() {
+  const std::lock_guard lock(runtime_lock);
   return *joined([](device::Process& process) {
     runtime->manager =
         std::make_unique<cm::Manager>(process, static_cast<fabric::LocalFabric&>(process.fabric()), runtime->devices);

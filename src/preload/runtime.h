@@ -15,6 +15,8 @@ std::string fabric_name();
 // The first of these to be opened joins the fabric, and closing the last leaves it.
 device::Context& open_context(device::Device& device);
 void close_context(device::Context& context);
+// For a forked child. `object` may be null; see inheritance.h for `to_wait`.
+void renew(device::Context& context, device::Object* object, bool to_wait);
 cm::Manager& open_manager();
 void close_manager();
 

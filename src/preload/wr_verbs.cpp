@@ -8,12 +8,12 @@ namespace {
 using device::QueuePair;
 using device::WrBuilder;
 
-QueuePair& pair_of(ibv_qp_ex* qp) { return *static_cast<QueuePair*>(qp); }
+QueuePair& pair_of(ibv_qp_ex* qp) { return static_cast<QueuePair&>(*qp); }
 
 // A destroyed QP whose batch this thread has begun.
 thread_local const ibv_qp_ex* refused_batch = nullptr;
 
-bool is_unusable(ibv_qp_ex* qp) { return qp == refused_batch || pair_of(qp).owner().process().is_abandoned(); }
+bool is_unusable(ibv_qp_ex* qp) { return qp == refused_batch || pair_of(qp).is_inherited(); }
 
 [[gnu::noinline]] void begin_with_care(ibv_qp_ex* qp) {
   if (device::observed()) {
@@ -26,9 +26,19 @@ bool is_unusable(ibv_qp_ex* qp) { return qp == refused_batch || pair_of(qp).owne
 
 void begin_batch(ibv_qp_ex* qp) { needs_care() ? begin_with_care(qp) : pair_of(qp).begin_batch(); }
 
+// By the arguments of ibv_wr_set_sge, of ibv_wr_set_sge_list, and of any other step.
+void look_at_keys(const ibv_qp& qp, uint32_t lkey, uint64_t address, uint32_t length) {
+  warn_of_inherited_keys(qp.context, std::array{ibv_sge{address, length, lkey}});
+}
+void look_at_keys(const ibv_qp& qp, size_t count, const ibv_sge* sges) {
+  warn_of_inherited_keys(qp.context, {sges, count});
+}
+void look_at_keys(const ibv_qp& /*qp*/, auto... /*arguments*/) {}
+
 template <class Step, class... Arguments>
 [[gnu::noinline]] void build_with_care(ibv_qp_ex* qp, Step step, Arguments... arguments) {
   if (is_unusable(qp)) return;
+  if (os::is_forked_child()) look_at_keys(qp->qp_base, arguments...);
   WrBuilder& batch = pair_of(qp).batch();
   on_data_path([&](int error) { batch.refuse(error); }, [&] { step(batch, arguments...); });
 }
@@ -56,7 +66,7 @@ ibv_send_wr& rdma(WrBuilder& batch, ibv_wr_opcode opcode, uint32_t rkey, uint64_
   if (qp == refused_batch) return EINVAL;
   if (post) build_with_care(qp, [qp](WrBuilder& /*batch*/) { enter("ibv_wr_complete", &qp->qp_base); });
   return on_data_path(std::identity(), [&] {
-    usable(qp->qp_base.context);
+    take_over(&qp->qp_base);
     os::note_post();
     return pair_of(qp).end_batch(post);
   });
@@ -99,6 +109,10 @@ void install_wr_ops(ibv_qp_ex& ops) {
     batch.begin(IBV_WR_ATOMIC_FETCH_AND_ADD).wr.atomic = {address, add, 0, rkey};
   });
   install(ops.wr_bind_mw, [](WrBuilder& batch, ibv_mw* mw, uint32_t rkey, const ibv_mw_bind_info* info) {
+    if (needs_care()) {
+      take_over(mw);
+      take_over(info->mr);
+    }
     device::notify(&device::Observer::on_use, mw);
     device::notify(&device::Observer::on_use, info->mr);
     batch.begin(IBV_WR_BIND_MW).bind_mw = {mw, rkey, *info};
@@ -120,6 +134,7 @@ void install_wr_ops(ibv_qp_ex& ops) {
     batch.set_inline({buffers, count});
   });
   install(ops.wr_set_ud_addr, [](WrBuilder& batch, ibv_ah* ah, uint32_t qp_num, uint32_t qkey) {
+    if (needs_care()) take_over(ah);
     device::notify(&device::Observer::on_use, ah);
     batch.current().wr.ud = {ah, qp_num, qkey};
   });

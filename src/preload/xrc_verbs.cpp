@@ -11,10 +11,10 @@ device::XrcDomain& xrc_domain_of(ibv_xrcd* xrcd) { return *static_cast<device::X
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) {
   return creating([&]() -> ibv_xrcd* {
     enter("ibv_open_xrcd", context);
-    require_feature(usable(context).profile().has_xrc(), "XRC");
+    require_feature(Context::of(context).profile().has_xrc(), "XRC");
     os::require(attributes->comp_mask < IBV_XRCD_INIT_ATTR_RESERVED, EOPNOTSUPP);
     os::require(attributes->comp_mask == (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS), EINVAL);
-    return &usable(context).create<device::XrcDomain>(attributes->fd, attributes->oflags);
+    return &Context::of(context).create<device::XrcDomain>(attributes->fd, attributes->oflags);
   });
 }
 
@@ -28,13 +28,13 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attributes) {
     const auto given = [&](uint32_t field, const auto* object) { return (mask & field) != 0 ? object : nullptr; };
     enter("ibv_create_srq", context, given(IBV_SRQ_INIT_ATTR_PD, attributes->pd),
           given(IBV_SRQ_INIT_ATTR_XRCD, attributes->xrcd), given(IBV_SRQ_INIT_ATTR_CQ, attributes->cq));
-    require_feature(usable(context).profile().has_xrc(), "XRC");
+    require_feature(Context::of(context).profile().has_xrc(), "XRC");
     const uint32_t type = (mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 ? device::number_in(attributes->srq_type) : 0;
     os::require((mask & ~kForXrc) == 0 && type <= IBV_SRQT_XRC, EOPNOTSUPP);
     os::require((mask & IBV_SRQ_INIT_ATTR_PD) != 0 && attributes->pd != nullptr, EINVAL);
     const bool xrc = type == IBV_SRQT_XRC;
     os::require(!xrc || (mask == kForXrc && attributes->xrcd != nullptr && attributes->cq != nullptr), EINVAL);
-    return &usable(context).create<device::SharedReceiveQueue>(
+    return &Context::of(context).create<device::SharedReceiveQueue>(
         *static_cast<device::ProtectionDomain*>(attributes->pd), attributes->srq_context, attributes->attr,
         xrc ? &xrc_domain_of(attributes->xrcd) : nullptr, xrc ? &device::CompletionQueue::of(attributes->cq) : nullptr);
   });
@@ -54,12 +54,12 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attributes) {
   return creating([&]() -> ibv_qp* {
     const uint32_t mask = attributes->comp_mask;
     enter("ibv_open_qp", context, (mask & IBV_QP_OPEN_ATTR_XRCD) != 0 ? attributes->xrcd : nullptr);
-    require_feature(usable(context).profile().has_xrc(), "XRC");
+    require_feature(Context::of(context).profile().has_xrc(), "XRC");
     os::require(mask < IBV_QP_OPEN_ATTR_RESERVED, EOPNOTSUPP);
     os::require(
         (mask & kRequired) == kRequired && attributes->xrcd != nullptr && attributes->qp_type == IBV_QPT_XRC_RECV,
         EINVAL);
-    return &usable(context).create<device::XrcTarget>(
+    return &Context::of(context).create<device::XrcTarget>(
         xrc_domain_of(attributes->xrcd), attributes->qp_num,
         (mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? attributes->qp_context : nullptr);
   });

@@ -1,46 +1,13 @@
-// A forked child has a snapshot of registered memory, and none of the parent's objects.
-
-#include <sys/eventfd.h>
-#include <sys/wait.h>
-
-#include <csignal>
-#include <cstdio>
-#include <functional>
+// A forked child has a snapshot of registered memory, and none of the parent's queues. See also tests/starting.
 
 #include "invariants/tools.h"
+#include "starting/child.h"
 #include "support/process.h"
 #include "support/transfer.h"
 #include "support/wait.h"
 
 namespace softhca::test {
 namespace {
-
-// Forks at once, but runs its body only when `finish` is called.
-class Child {
- public:
-  explicit Child(const std::function<void()>& body) {
-    std::fflush(stdout);
-    pid_ = fork();
-    if (pid_ < 0) fail(errno, "fork");
-    if (pid_ > 0) return;
-    if (readable(go_.get(), 4 * kDeadline)) {
-      EXPECT_NO_THROW(body());
-    }
-    std::fflush(stdout);
-    _exit(testing::Test::HasFailure() ? 1 : 0);
-  }
-
-  void finish() const {
-    eventfd_write(go_.get(), 1);
-    int status = -1;
-    if (!eventually([&] { return waitpid(pid_, &status, WNOHANG) == pid_; })) kill(pid_, SIGKILL);
-    EXPECT_EQ(status, 0) << "in the child";
-  }
-
- private:
-  Descriptor go_{eventfd(0, EFD_CLOEXEC), "eventfd"};
-  pid_t pid_;
-};
 
 class Fork : public testing::Test {
  protected:
@@ -105,7 +72,7 @@ TEST_F(Fork, TheChildCanOpenTheDeviceAfresh) {
   expect_traffic(local_, pair_.peer);
 }
 
-TEST_F(Fork, InheritedObjectsGiveEio) {
+TEST_F(Fork, TheParentsQueuesGiveEio) {
   Child([&] {
     ibv_wc completion{};
     EXPECT_EQ(local_.qp.try_post({.opcode = IBV_WR_RDMA_WRITE}), EIO);
@@ -113,9 +80,6 @@ TEST_F(Fork, InheritedObjectsGiveEio) {
     EXPECT_EQ(local_.qp.try_modify({{.qp_state = IBV_QPS_ERR}, IBV_QP_STATE}), EIO);
     EXPECT_EQ(ibv_poll_cq(local_.send_cq.get(), 1, &completion), -EIO);
     EXPECT_EQ(ibv_req_notify_cq(local_.send_cq.get(), 0), EIO);
-    EXPECT_EQ(refusal(ibv_alloc_pd(local_.context.get())), EIO);
-    EXPECT_EQ(refusal(ibv_create_cq(local_.context.get(), 1, nullptr, nullptr, 0)), EIO);
-    EXPECT_EQ(refusal(ibv_reg_mr(local_.pd.get(), bytes_.data(), kPage, 0)), EIO);
   }).finish();
   expect_traffic(local_, pair_.peer);
 }

@@ -33,8 +33,8 @@ check::Reporter& reporter() {
 
 device::CompletionQueue& usable_cq(ibv_cq* cq) {
   if (cq == nullptr) throw std::invalid_argument("the CQ is NULL");
+  take_over(cq);
   device::notify(&device::Observer::on_use, cq);
-  usable(cq->context);
   // Polls look at the hold only while something observes them.
   injector();
   return device::CompletionQueue::of(cq);

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "device/object.h"
 #include "os/tools.h"
 
 namespace softhca::preload::ucma {
@@ -46,11 +47,16 @@ ib_uverbs_qp_attr abi_attributes(const cm::Id& id, uint32_t qp_state) {
           .rnr_retry = attributes.rnr_retry};
 }
 
+cm::Id& find_id(const Session& session, const cm::EventChannel& channel, uint32_t handle) {
+  if (handle < session.inherited_handles) device::refuse_inherited("rdma_cm_id");
+  return session.manager.find(channel, handle);
+}
+
 // Decodes the command, and calls act(id, fields).
 template <class Fields, class Act>
 void on_id(const Session& session, Command command, Act act) {
   const auto fields = decode<Fields>(command);
-  cm::Id& id = session.manager.find(session.channel, fields.id);
+  cm::Id& id = find_id(session, session.channel, fields.id);
   os::require(id.state != cm::State::kDeviceRemoved, ENXIO);
   act(id, fields);
 }
@@ -183,7 +189,7 @@ bool run_command(const Session& session, Command command) {
     const auto fields = decode<ucma_abi_migrate_id>(command);
     const cm::EventChannel* from = session.channel_at(static_cast<int>(fields.fd));
     os::require(from != nullptr, EINVAL);
-    answer(fields, manager.migrate(manager.find(*from, fields.id), session.channel));
+    answer(fields, manager.migrate(find_id(session, *from, fields.id), session.channel));
   } else {
     // Among the rest is the bind by which librdmacm probes for AF_IB. Refusing that keeps it to the commands above.
     os::require(run_addressing(session, command) || run_connection(session, command), ENOSYS);
@@ -191,6 +197,11 @@ bool run_command(const Session& session, Command command) {
   return true;
 }
 
-void pretend_destroyed(Command command) { answer(decode<ucma_abi_destroy_id>(command), uint32_t{0}); }
+bool pretend_destroyed(Command command, uint32_t inherited_handles) {
+  const auto fields = decode<ucma_abi_destroy_id>(command);
+  if (command_of(command) != UCMA_CMD_DESTROY_ID || fields.id >= inherited_handles) return false;
+  answer(fields, uint32_t{0});
+  return true;
+}
 
 }  // namespace softhca::preload::ucma

@@ -11,6 +11,7 @@ struct Session {
   cm::Manager& manager;
   cm::EventChannel& channel;
   cm::EventChannel* (*channel_at)(int fd);
+  uint32_t inherited_handles;  // those below it are of ids from before a fork
 };
 
 // A number that is no command's, if the bytes are too few.
@@ -20,6 +21,7 @@ std::optional<device::Verb> call_of(Command command);
 
 // Under the manager's lock. For an event, a count has been read already; false if that event has been retracted since.
 bool run_command(const Session& session, Command command);
-void pretend_destroyed(Command command);
+// If the command destroys an id from before a fork, answers it. That id is the parent's, and stays.
+bool pretend_destroyed(Command command, uint32_t inherited_handles);
 
 }  // namespace softhca::preload::ucma

@@ -4,9 +4,11 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
+#include <csignal>
 #include <cstring>
 
 #include "preload/abi.h"
+#include "preload/epoll_sets.h"
 #include "preload/instruments.h"
 #include "preload/runtime.h"
 #include "preload/ucma/commands.h"
@@ -16,16 +18,29 @@ namespace {
 
 constexpr const char* kCharacterDevice = "/dev/infiniband/rdma_cm";
 
-// The manager lives for as long as there is a channel.
+// Every eventfd has the same inode, so ours are told from a file that has taken their number by this setting, which
+// has no effect on them.
+constexpr int kMark = SIGSYS;
+
+struct OpenChannel {
+  cm::EventChannel events;
+  uint32_t ids_at_fork = 0;
+  // The parent's ids that a forked child has not destroyed, until it puts one of its own here.
+  uint32_t inherited_ids = 0;
+  bool is_shared = false;  // with the parent, for lack of another eventfd
+};
+
+// The manager lives from a process's first use of a channel for as long as there is one.
 struct Channels {
-  std::map<int, cm::EventChannel> open;
+  std::map<int, OpenChannel> open;
   cm::Manager* manager = nullptr;
-  Channels* inherited = nullptr;  // from before a fork, kept where a leak checker finds them
 };
 
 // A channel must not be closed, nor the process fork, in the middle of a command.
 std::mutex channels_lock;
 Channels* channels = nullptr;
+uint32_t inherited_handles = 0;
+uint32_t handles_at_fork = 0;
 
 // librdmacm's first channel is its own, for finding out what the kernel supports. No fault is meant for that one.
 std::atomic<bool> has_probed{false};
@@ -33,70 +48,134 @@ std::atomic<bool> has_probed{false};
 thread_local bool awaits_acknowledgements = false;
 thread_local bool are_acknowledgements_overdue = false;
 
-cm::EventChannel* channel_at(int fd) {
+OpenChannel* find_channel(int fd) {
   if (channels == nullptr) return nullptr;
   const auto found = channels->open.find(fd);
   return found == channels->open.end() ? nullptr : &found->second;
 }
 
-Channels* inheritance_with(int fd) {
-  Channels* older = channels == nullptr ? nullptr : channels->inherited;
-  while (older != nullptr && !older->open.contains(fd)) older = older->inherited;
-  return older;
+cm::EventChannel* channel_at(int fd) {
+  OpenChannel* channel = find_channel(fd);
+  return channel == nullptr ? nullptr : &channel->events;
 }
 
 void hold_channels_for_fork() {
+  const os::HiddenFromTsan hidden;
   channels_lock.lock();
-  if (channels != nullptr && channels->manager != nullptr) channels->manager->lines().before_fork();
+  handles_at_fork = inherited_handles;
+  if (channels == nullptr) return;
+  for (auto& [fd, channel] : channels->open) channel.ids_at_fork = channel.inherited_ids;
+  if (channels->manager == nullptr) return;
+  {
+    const auto paused = channels->manager->lock();
+    handles_at_fork = channels->manager->ids_by_handle().size();
+    for (const cm::Id* id : channels->manager->ids_by_handle()) {
+      if (id != nullptr && id->channel != nullptr) ++find_channel(id->channel->fd())->ids_at_fork;
+    }
+  }
+  channels->manager->lines().before_fork();
 }
 
 void release_channels_in_parent() {
+  const os::HiddenFromTsan hidden;
   if (channels != nullptr && channels->manager != nullptr) channels->manager->lines().after_fork_in_parent();
   channels_lock.unlock();
 }
 
-void abandon_channels_in_child() {
-  if (channels != nullptr && channels->manager != nullptr) {
-    channels->manager->lines().after_fork_in_child();
-    channels = new Channels{.inherited = channels};
+// Each channel keeps its number, and gets an empty queue and a semaphore of the child's own.
+void renew_channels() {
+  for (auto at = channels->open.begin(); at != channels->open.end();) {
+    auto& [fd, channel] = *at;
+    const bool is_ours = fcntl(fd, F_GETSIG) == kMark;
+    const os::Fd semaphore(eventfd(0, EFD_SEMAPHORE | EFD_CLOEXEC));
+    fcntl(semaphore.get(), F_SETSIG, kMark);
+    channel.is_shared = is_ours && !os::replace_file(fd, semaphore);
+    channel.inherited_ids = channel.ids_at_fork;
+    os::reconstruct(channel.events, os::Fd(is_ours ? fd : -1));
+    at = is_ours ? std::next(at) : channels->open.erase(at);
+  }
+  std::vector<int> replaced;
+  for (const auto& [fd, channel] : channels->open) replaced.push_back(fd);
+  copy_epoll_sets_watching(std::move(replaced));
+}
+
+void renew_channels_in_child() {
+  const os::HiddenFromTsan hidden;
+  inherited_handles = handles_at_fork;
+  if (channels != nullptr) {
+    if (cm::Manager* parents = std::exchange(channels->manager, nullptr)) parents->lines().after_fork_in_child();
+    returning_errno(renew_channels);
   }
   channels_lock.unlock();
 }
 
 void tidy_channels() {
   if (!channels->open.empty()) return;
-  if (std::exchange(channels->manager, nullptr) != nullptr) close_manager();
-  if (channels->inherited == nullptr) delete std::exchange(channels, nullptr);
+  if (channels->manager != nullptr) close_manager();
+  delete std::exchange(channels, nullptr);
+}
+
+cm::Manager& manager() {
+  if (channels->manager != nullptr) return *channels->manager;
+  cm::Manager& opened = open_manager();
+  try {
+    const auto paused = opened.lock();
+    opened.skip_handles(inherited_handles);
+  } catch (const std::exception&) {
+    close_manager();
+    throw;
+  }
+  return *(channels->manager = &opened);
 }
 
 int open_channel() {
   // After the runtime's handlers, so that a fork takes this lock before the runtime's, as a command does.
   [[maybe_unused]] static const int watching =
-      pthread_atfork(hold_channels_for_fork, release_channels_in_parent, abandon_channels_in_child);
+      pthread_atfork(hold_channels_for_fork, release_channels_in_parent, renew_channels_in_child);
   start_instruments();
   if (has_probed) enter("rdma_create_event_channel");
   const std::lock_guard lock(channels_lock);
-  cm::EventChannel channel;
+  OpenChannel channel;
   if (channels == nullptr) channels = new Channels;
-  if (channels->manager == nullptr) channels->manager = &open_manager();
-  const int fd = channel.fd();
-  // The number can only be in use if the program has closed that descriptor behind librdmacm's back.
-  os::require(channels->open.try_emplace(fd, std::move(channel)).second, EBADF);
+  manager();
+  const int fd = channel.events.fd();
+  fcntl(fd, F_SETSIG, kMark);
+  // The number is in use if the program has closed that channel behind librdmacm's back, as a daemon may.
+  if (OpenChannel* closed = find_channel(fd)) {
+    const auto paused = manager().lock();
+    manager().destroy_all(closed->events);
+    os::reconstruct(closed->events, os::Fd());
+    channels->open.erase(fd);
+  }
+  channels->open.emplace(fd, std::move(channel));
   return fd;
 }
 
-// Nothing if that is no channel. Otherwise whether the command is done, or has to be run again.
-std::optional<bool> run_on_channel(int fd, std::span<const std::byte> command) {
+// For a forked child, ahead of a command. True if that has answered it.
+bool prepare_in_child(int fd, Command command) {
   const std::lock_guard lock(channels_lock);
-  if (cm::EventChannel* channel = channel_at(fd)) {
-    const auto paused = channels->manager->lock();
-    return run_command({*channels->manager, *channel, channel_at}, command);
+  OpenChannel* channel = find_channel(fd);
+  if (channel == nullptr) return false;
+  if (pretend_destroyed(command, inherited_handles)) {
+    if (channel->inherited_ids != 0) --channel->inherited_ids;
+    return true;
   }
-  if (inheritance_with(fd) == nullptr) return std::nullopt;
-  // A forked child's destructors may destroy what it inherited. Those ids are the parent's, and stay.
-  if (command_of(command) != UCMA_CMD_DESTROY_ID) refuse_inherited();
-  pretend_destroyed(command);
-  return true;
+  const uint32_t number = command_of(command);
+  if (channel->is_shared) device::refuse_inherited("rdma_event_channel");
+  if (number == UCMA_CMD_CREATE_ID || number == UCMA_CMD_MIGRATE_ID) channel->inherited_ids = 0;
+  // It would wait for ever.
+  if (number == UCMA_CMD_GET_EVENT && channel->inherited_ids != 0) device::refuse_inherited("rdma_cm_id");
+  start_instruments();
+  return false;
+}
+
+// Nothing if that is no channel. Otherwise whether the command is done, or has to be run again.
+std::optional<bool> run_on_channel(int fd, Command command) {
+  const std::lock_guard lock(channels_lock);
+  cm::EventChannel* channel = channel_at(fd);
+  if (channel == nullptr) return std::nullopt;
+  const auto paused = manager().lock();
+  return run_command({manager(), *channel, channel_at, inherited_handles}, command);
 }
 
 bool is_channel(int fd) {
@@ -120,6 +199,10 @@ int examine_descriptor(int fd, struct stat* status) {
 
 ssize_t write_descriptor(int fd, const void* bytes, size_t size) {
   const std::span command(static_cast<const std::byte*>(bytes), size);
+  if (bool is_answered = false; os::is_forked_child()) {
+    if (returning_errno([&] { is_answered = prepare_in_child(fd, command); }) != 0) return -1;
+    if (is_answered) return static_cast<ssize_t>(size);
+  }
   if (device::observed() && has_probed && is_channel(fd)) {
     const std::optional<device::Verb> call = call_of(command);
     if (call && returning_errno([&] { enter(*call); }) != 0) return -1;
@@ -157,10 +240,9 @@ int close_descriptor(int fd) {
   bool closed = false;
   const int result = returning_minus_one([&] {
     const std::lock_guard lock(channels_lock);
-    if (Channels* older = inheritance_with(fd)) closed = older->open.erase(fd) != 0;
     const cm::EventChannel* channel = channel_at(fd);
     if (channel == nullptr) return;
-    {
+    if (channels->manager != nullptr) {
       const auto paused = channels->manager->lock();
       channels->manager->destroy_all(*channel);
     }
