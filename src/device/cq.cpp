@@ -14,7 +14,8 @@ adapter::Overrun overrun_rule(const adapter::Profile& profile, const CqRequest& 
 }  // namespace
 
 CompletionQueue::CompletionQueue(Context& owner, const CqRequest& request)
-    : ibv_cq_ex{&owner.context, request.channel, request.cq_context},
+    : ibv_cq_ex(request.inherited != nullptr ? *request.inherited
+                                             : ibv_cq_ex{&owner.context, request.channel, request.cq_context}),
       Object(owner),
       progress_(owner.process().progress()),
       channel_(owner, request.channel),
@@ -25,6 +26,7 @@ CompletionQueue::CompletionQueue(Context& owner, const CqRequest& request)
       record_(owner.process().cqs()),
       thread_check_(*this),
       reader_(owner, *record_, on_overrun_ == adapter::Overrun::kOverwrite),
+      request_(request),
       task_(progress_) {
   const adapter::CqGrant grant = granted(adapter::size_cq(owner.profile(), request.cqe));
   os::require(request.comp_vector >= 0 && request.comp_vector < context->num_comp_vectors, EINVAL);
@@ -50,6 +52,22 @@ CompletionQueue::CompletionQueue(Context& owner, const CqRequest& request)
   owner.list_cq(*this);
   if (channel_) channel_->add(*this);
   task_.start(*this);
+}
+
+void CompletionQueue::renew() {
+  owner().renew(channel_.get());
+  owner().renew(parent_domain_.get());
+  // Copied back unchanged, since verbs.h may be reading them in another thread.
+  ibv_cq_ex fields = *this;
+  fields.mutex = PTHREAD_MUTEX_INITIALIZER;
+  fields.cond = PTHREAD_COND_INITIALIZER;
+  fields.comp_events_completed -= events_delivered_;
+  fields.async_events_completed -= async_events_delivered();
+  CqRequest request = request_;
+  request.inherited = &fields;
+  const Arm armed = last_arm_;
+  os::reconstruct(*this, owner(), request);
+  if (armed != Arm::kNone) arm(armed == Arm::kSolicited);
 }
 
 void CompletionQueue::shut() {
@@ -133,6 +151,7 @@ void CompletionQueue::end_polling() {
 
 void CompletionQueue::arm(bool solicited_only) {
   const Arm wanted = solicited_only ? Arm::kSolicited : Arm::kAll;
+  last_arm_ = std::max<Arm>(last_arm_, wanted);
   owner().process().fabric().expect_sleep();
   if (!observed()) return arm_for(*record_, wanted);
   notify(&Observer::on_arming, *this);
@@ -193,7 +212,7 @@ void CompletionQueue::resize(int wanted) {
     record_->granted = grant.cqe;
     cqe = static_cast<int>(grant.cqe);
   }
-  record_->requested = wanted;
+  record_->requested = request_.cqe = wanted;
   notify(&Observer::on_changed, *this);
 }
 

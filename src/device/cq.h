@@ -17,6 +17,7 @@ struct CqRequest {
   bool ignore_overrun = false;
   bool single_threaded = false;
   ProtectionDomain* parent_domain = nullptr;
+  const ibv_cq_ex* inherited = nullptr;  // the public fields, if it renews a parent's CQ
 };
 
 class CompletionQueue : public ibv_cq_ex, public Object, private Task {
@@ -69,12 +70,17 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
 
   // For its channel, under that one's lock.
   [[nodiscard]] bool has_undelivered_event() const { return record_->notification.load().fired != events_delivered_; }
-  void count_delivered_event() { ++events_delivered_; }
+  void count_delivered_event() {
+    ++events_delivered_;
+    last_arm_ = Arm::kNone;
+  }
 
   void shut() override;
+  [[nodiscard]] bool is_fed_by_parent() override { return is_busy(); }
 
  private:
   void attend() override;
+  void renew() override;
 
   int look(int count, ibv_wc* completions);
   int look_again(int count, ibv_wc* completions);
@@ -105,6 +111,9 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
   bool failure_reported_ = false;
   std::atomic<bool> is_held_{false};
   Arm held_arm_ = Arm::kNone;  // under the lock, or an arming could miss the release
+  // These two are for a forked child, which does not have the record.
+  CqRequest request_;
+  os::Relaxed<Arm> last_arm_;
   MissingTokens missing_tokens_;
   Progress::Enrolment task_;
 };
