@@ -1,0 +1,43 @@
+add_test_program(starting_tests
+  SOURCES forked_cm.cpp forked_verbs.cpp teardown.cpp ../cm/support.cpp
+  LIBRARIES softhca_test_support ${RDMACM_LIBRARY})
+
+# add_starting_test(name filter RUN_OPTION...)
+function(add_starting_test name filter)
+  add_test(NAME starting.${name} COMMAND softhca run --isolated ${ARGN} --
+    $<TARGET_FILE:starting_tests> --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(starting.${name} PROPERTIES FAIL_REGULAR_EXPRESSION "\\[  SKIPPED \\];\\[  PASSED  \\] 0 tests")
+endfunction()
+
+add_starting_test(default *)
+add_starting_test(checked *.MovesData*:*.SendsDatagrams*:*.ServesItsParent* --check --adopt auto)
+
+add_test_program(starting_notes SOURCES notes.cpp LIBRARIES softhca_device GTest::gtest_main Threads::Threads)
+target_include_directories(starting_notes PRIVATE ${PROJECT_SOURCE_DIR}/src)
+add_test(NAME starting.notes COMMAND starting_notes)
+
+# These start ordinary programs, so they need the library as users get it. The sanitizers also forbid RTLD_DEEPBIND.
+if(SOFTHCA_SANITIZE)
+  return()
+endif()
+
+add_test_program(daemonise SOURCES daemonise.c LIBRARIES ${VERBS_LIBRARY})
+
+foreach(kind lazy no_plt indirect)
+  add_library(plugin_${kind} SHARED plugin.c)
+  set_target_properties(plugin_${kind} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/plugins)
+endforeach()
+target_link_libraries(plugin_lazy PRIVATE ${RDMACM_LIBRARY} ${VERBS_LIBRARY} -Wl,-z,lazy)
+target_link_libraries(plugin_no_plt PRIVATE ${RDMACM_LIBRARY} ${VERBS_LIBRARY} -Wl,-z,now,-z,relro)
+target_compile_options(plugin_no_plt PRIVATE -fno-plt)
+target_link_libraries(plugin_indirect PRIVATE plugin_lazy)
+target_compile_definitions(plugin_indirect PRIVATE THROUGH_DEPENDENCY)
+
+foreach(host plugin_host plugin_host_profiled)
+  add_executable(${host} plugin_host.c)
+  set_target_properties(${host} PROPERTIES
+    ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} BUILD_RPATH $ORIGIN/plugins)
+endforeach()
+target_link_options(plugin_host_profiled PRIVATE -pg)
+
+add_python_test(starting.programs test_daemons test_plugins)
