@@ -13,6 +13,7 @@ int main(int argc, char** argv) {
     plugin = dlopen(argv[i], RTLD_DEEPBIND | (strcmp(argv[1], "lazy") == 0 ? RTLD_LAZY : RTLD_NOW));
     if (plugin == NULL) return puts(dlerror()), 1;
   }
+  if (plugin == NULL) return 2;
   ((void (*)(void))dlsym(plugin, "report"))();
   return dlclose(plugin);
 }
