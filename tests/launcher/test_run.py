@@ -133,7 +133,7 @@ class Environment(LauncherTest):
 
     def test_options_replace_inherited_settings_one_by_one(self):
         seen = self.variables(SOFTHCA, "run", "--node", "b", SOFTHCA_FABRIC="f", SOFTHCA_NODE="a")
-        self.assertEqual([seen[f"SOFTHCA_{name}"] for name in ("FABRIC", "NODE", "ADOPT")], ["f", "b", "auto"])
+        self.assertEqual([seen[f"SOFTHCA_{name}"] for name in ("FABRIC", "NODE", "ADOPT")], ["f", "b", "never"])
 
     def test_the_users_preloads_and_sanitizer_options_stay(self):
         seen = self.variables(SOFTHCA, "run", LD_PRELOAD="libm.so.6 libdl.so.2", ASAN_OPTIONS="verbosity=0")

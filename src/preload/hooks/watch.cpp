@@ -37,16 +37,13 @@ constexpr MemoryWatcher kWithAnotherAllocator{
 }  // namespace
 
 void watch_memory() {
+  MemoryHooks* hooks = memory_hooks();
+  if (hooks == nullptr) return;
   // No lock: two threads that both come first store the same, and one of them may hold the loader's lock.
-  static std::atomic<MemoryHooks*> known;
-  MemoryHooks* hooks = known;
-  if (hooks == nullptr) {
-    hooks = static_cast<MemoryHooks*>(dlsym(RTLD_DEFAULT, "softhca_memory_hooks"));
-    if (hooks == nullptr) return;
+  if (!fabric::mapping_calls_are_seen) {
     std::atomic_ref(hooks->watcher) =
         is_in_libc(reinterpret_cast<void*>(hooks->next_free)) ? &kWithGlibc : &kWithAnotherAllocator;
-    fabric::mapping_calls_are_seen = true;
-    if (known.exchange(hooks) == nullptr) watch_sanitizer_heap();
+    if (!fabric::mapping_calls_are_seen.exchange(true)) watch_sanitizer_heap();
   }
   watch_ucm(*hooks);
 }

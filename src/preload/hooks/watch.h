@@ -2,7 +2,12 @@
 
 #include "preload/hooks/watcher.h"
 
+extern "C" [[gnu::weak, gnu::visibility("default")]] MemoryHooks softhca_memory_hooks;
+
 namespace softhca::preload {
+
+// Null if that library has not been preloaded.
+inline MemoryHooks* memory_hooks() { return &softhca_memory_hooks; }
 
 // Before each registration: has the hooks, and any allocator or library that passes them by, report to this library.
 void watch_memory();

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "preload/abi.h"
+#include "preload/hooks/watch.h"
 #include "preload/loaded_library.h"
 
 namespace softhca::preload::view {
@@ -16,17 +17,28 @@ size_t hash_of_name(std::string_view path) { return std::hash<std::string_view>(
 
 bool is_stock_verbs(const LoadedLibrary& library) { return library.is_named("libibverbs"); }
 
+bool frees_with_libc(Libraries all) {
+  const MemoryHooks* hooks = memory_hooks();
+  return hooks != nullptr && std::any_of(all.begin(), all.end(), [&](const LoadedLibrary& one) {
+           return one.is_named("libc.so") && one.contains(reinterpret_cast<uintptr_t>(hooks->next_free));
+         });
+}
+
 // What we export, and a deeply bound library is to get.
 class Overrides {
  public:
   explicit Overrides(Libraries all) {
-    // A block must be freed by the allocator that made it, and the library's malloc is not the program's.
-    constexpr std::array<std::string_view, 3> kAllocators{"free", "realloc", "reallocarray"};
-    const LoadedLibrary& ours = *std::find_if(all.begin(), all.end(), std::mem_fn(&LoadedLibrary::is_ours));
-    ours.for_each_function([&](const ElfW(Sym) & symbol) {
-      functions_[ours.name_of(symbol)] = {ours.base() + symbol.st_value, ours.version_of(symbol)};
-    });
-    for (const std::string_view name : kAllocators) functions_.erase(name);
+    for (const LoadedLibrary& ours : all) {
+      if (!ours.is_ours() && !ours.is_named("libsofthca-hooks.so")) continue;
+      ours.for_each_function([&](const ElfW(Sym) & symbol) {
+        functions_[ours.name_of(symbol)] = {ours.base() + symbol.st_value, ours.version_of(symbol)};
+      });
+    }
+    // A block must be freed by the allocator that made it, and the library's malloc is libc's whatever the program's
+    // is.
+    if (!frees_with_libc(all)) {
+      for (const std::string_view name : {"free", "realloc", "malloc_trim"}) functions_.erase(name);
+    }
   }
 
   // 0 if we have no such function. As in the loader, a name without a version matches any.
