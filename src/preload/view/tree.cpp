@@ -14,15 +14,19 @@
 #include "fabric/local/directory.h"
 #include "os/error.h"
 #include "os/file.h"
+#include "os/random.h"
 
 namespace softhca::preload::view {
 namespace {
 
 // Has a shared lock on the tree, unless the program has closed it and reused the number.
 std::atomic<int> tree_holder{-1};
+std::atomic<uint32_t> held_copy{0};
 
-std::string tree_path(const Contents& contents) {
-  return fmt::format("{}/" SOFTHCA_TREE_PREFIX "{:016x}", fabric::runtime_directory(), contents.hash);
+// There is a further copy only while a process is removing the ones before it.
+std::string tree_path(const Contents& contents, uint32_t copy) {
+  return fmt::format("{}/" SOFTHCA_TREE_PREFIX "{:016x}{}", fabric::runtime_directory(), contents.hash,
+                     copy == 0 ? "" : fmt::format("-{}", copy));
 }
 
 bool is_named(int directory, const std::string& path) {
@@ -37,12 +41,15 @@ os::Fd open_tree(const std::string& tree) {
 }
 
 // The lock keeps the tree from being removed. A removal may come between the open and the lock, hence the loop.
+// Empty if it is being removed, by a process that may have been stopped.
 os::Fd create_and_lock(const std::string& tree) {
   for (;;) {
     if (mkdir(tree.c_str(), S_IRWXU) != 0 && errno != EEXIST) os::fail_setup("cannot create " + tree);
     os::Fd directory = open_tree(tree);
-    if (directory && flock(directory.get(), LOCK_SH) == 0) {
+    if (directory && flock(directory.get(), LOCK_SH | LOCK_NB) == 0) {
       if (is_named(directory.get(), tree)) return directory;
+    } else if (errno == EWOULDBLOCK) {
+      return {};
     } else if (errno != ENOENT && errno != EINTR) {
       os::fail_setup("cannot open " + tree);
     }
@@ -70,13 +77,17 @@ bool create_file(int tree, const char* name, const std::string& text) {
     errno = EFBIG;
     return false;
   }
+  // Under another name until it is whole.
+  const std::string draft = fmt::format(".draft-{:x}", os::random<uint64_t>());
   // Not through our own hook, which would take a counter's name for the live file.
   const os::Fd file(static_cast<int>(
-      syscall(SYS_openat, tree, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IRGRP | S_IROTH)));
-  return file && write(file.get(), text.data(), text.size()) == static_cast<ssize_t>(text.size());
+      syscall(SYS_openat, tree, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IRGRP | S_IROTH)));
+  return file && write(file.get(), text.data(), text.size()) == static_cast<ssize_t>(text.size()) &&
+         renameat(tree, draft.c_str(), tree, name) == 0;
 }
 
-// Adds what is missing, so it also mends what a killed process or a cleaner of /tmp has left.
+// Adds what is missing, so it also mends what a killed process or a cleaner of /tmp has left. Others may be doing the
+// same, and reading the tree, so each entry appears whole and none is taken away.
 void fill(int tree, const std::string& where, const Entries& entries) {
   // Most of a long table is empty entries, and a further name for a file is far cheaper than a file.
   constexpr std::string_view kZeroes = "0x:\n";
@@ -87,15 +98,14 @@ void fill(int tree, const std::string& where, const Entries& entries) {
     if (path.empty()) continue;
     const char* name = path.c_str() + 1;
     struct stat status {};
-    if (fstatat(tree, name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
-      if (entry.kind == Entry::Kind::kDirectory || status.st_size == static_cast<off_t>(entry.text.size())) continue;
-      unlinkat(tree, name, 0);
-    }
+    if (fstatat(tree, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        (entry.kind != Entry::Kind::kFile || status.st_size == static_cast<off_t>(entry.text.size())))
+      continue;
     bool made = false;
     if (entry.kind == Entry::Kind::kDirectory) {
-      made = mkdirat(tree, name, ACCESSPERMS & ~(S_IWGRP | S_IWOTH)) == 0;
+      made = mkdirat(tree, name, ACCESSPERMS & ~(S_IWGRP | S_IWOTH)) == 0 || errno == EEXIST;
     } else if (entry.kind != Entry::Kind::kFile) {
-      made = symlinkat(entry.text.c_str(), tree, name) == 0;
+      made = symlinkat(entry.text.c_str(), tree, name) == 0 || errno == EEXIST;
     } else if (const auto twin = empty_entries.find(entry.text);
                twin != empty_entries.end() && linkat(tree, twin->second, tree, name, 0) == 0) {
       made = true;
@@ -114,24 +124,34 @@ void fill(int tree, const std::string& where, const Entries& entries) {
 std::string hold_tree(const Contents& contents) {
   // Clear of the low numbers, which shells hand out by name.
   constexpr int kFirstDescriptor = 100;
-  std::string tree = tree_path(contents);
-  if (is_named(tree_holder, tree)) return tree;
+  // In this order, as a holder is stored after its copy.
+  int holder = tree_holder;
+  std::string tree = tree_path(contents, held_copy);
+  if (is_named(holder, tree)) return tree;
 
-  // Keeps others from seeing a tree half made. Any fabric's name will do.
-  const fabric::Directory::Gate gate{fabric::Directory("default")};
-  if (is_named(tree_holder, tree)) return tree;
-  const os::Fd directory = create_and_lock(tree);
+  // It creates and checks the runtime directory. Any fabric's name will do.
+  const fabric::Directory checked("default");
+  uint32_t copy = 0;
+  os::Fd directory;
+  while (!(directory = create_and_lock(tree = tree_path(contents, copy)))) ++copy;
   remove_unused_trees();
   fill(directory.get(), tree, contents.entries);
   const int high = fcntl(directory.get(), F_DUPFD_CLOEXEC, kFirstDescriptor);
-  tree_holder = high >= 0 ? high : os::checked(fcntl(directory.get(), F_DUPFD_CLOEXEC, 0));
+  const int kept = high >= 0 ? high : os::checked(fcntl(directory.get(), F_DUPFD_CLOEXEC, 0));
+  held_copy = copy;
+  // Another thread may have done all this meanwhile.
+  if (!tree_holder.compare_exchange_strong(holder, kept) && is_named(holder, tree)) {
+    close(kept);
+  } else {
+    tree_holder = kept;
+  }
   return tree;
 }
 
 void release_tree(const Contents& contents) {
   const int holder = tree_holder.exchange(-1);
   if (holder < 0) return;
-  const std::string tree = tree_path(contents);
+  const std::string tree = tree_path(contents, held_copy);
   // Closed, not unlocked: a forked child shares the lock with its parent.
   if (is_named(holder, tree)) close(holder);
   remove_if_unused(tree);
