@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "adapter/profile.h"
+#include "os/transaction.h"
 
 namespace softhca::adapter {
 
@@ -35,33 +37,34 @@ struct TableUse {
   uint32_t allocations = 0;
 };
 
-// A view of the table: it keeps no state of its own, so each process makes one over its mapping. The caller holds one
-// lock across processes around every call but use(). If a process dies inside a call, the next call repairs the table,
-// and the interrupted allocation or release has then happened either wholly or not at all.
-// Calls take logarithmic time, and touch 40 bytes for each allocation live at the peak, whatever the table's size.
+// A view of the table: each process makes one over its mapping. An allocation or a release is one transaction, so it
+// waits for no other process, and happens wholly or not at all if its own dies.
+// Calls take logarithmic time, and touch 88 bytes for each allocation live at the peak, whatever the table's size.
 class Table {
  public:
   using Handle = uint32_t;  // never 0
-  using Owner = uint64_t;   // never 0
+  using Owner = uint32_t;   // never 0
+
+  // An owner's slot is its remainder by this. One that takes over a slot ends the allocations of the last.
+  static constexpr uint32_t kSlots = 1024;
 
   static size_t bytes_needed(const TableShape& shape);
 
-  // `memory` is bytes_needed() long and aligned to 8. All zeroes is an empty table.
-  Table(const TableShape& shape, void* memory);
+  // `memory` is bytes_needed() long and aligned to 64. All zeroes is an empty table. Views that change it at the same
+  // time must have different slots.
+  Table(const TableShape& shape, void* memory, uint32_t slot = 0);
 
   // Takes shape.cost(entries). Nothing, if there is no room: the verb gives ENOMEM.
   [[nodiscard]] std::optional<Handle> allocate(uint64_t entries, Owner owner);
   // Does nothing unless `owner` holds `handle`.
   void release(Handle handle, Owner owner);
-  // Takes time in proportion to the peak number of allocations.
   void release_all(Owner owner);
-  // In entries. It takes as long.
-  [[nodiscard]] uint64_t held_by(Owner owner) const;
-
-  [[nodiscard]] uint64_t first_entry(Handle handle) const;
   // The most entries that one allocation could take now.
   [[nodiscard]] uint64_t largest_free();
-  // Needs no lock and writes nothing, so it works beside a stopped process.
+
+  // Who has allocations in that slot, or 0, and how many entries they take.
+  [[nodiscard]] std::pair<Owner, uint64_t> holder(uint32_t slot) const;
+  [[nodiscard]] uint64_t first_entry(Handle handle) const;
   [[nodiscard]] TableUse use() const;
 
  private:
@@ -69,11 +72,10 @@ class Table {
   struct Extent;
   class Index;
 
-  void repair_if_torn();
-
   TableShape shape_;
   Header* header_;
   Extent* extents_;
+  os::Transactions transactions_;
 };
 
 }  // namespace softhca::adapter

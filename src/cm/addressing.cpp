@@ -52,7 +52,7 @@ void Manager::set_option(Id& id, uint32_t level, uint32_t name, std::span<const 
   }
 }
 
-void Manager::bind(Id& id, const SocketAddress& address) {
+void Manager::bind(Id& id, const SocketAddress& address, bool may_listen) {
   os::require(id.state == State::kIdle, EINVAL);
   const Interface* interface = nullptr;
   if (!address.ip.is_wildcard()) {
@@ -66,7 +66,8 @@ void Manager::bind(Id& id, const SocketAddress& address) {
                           .one_family = address.family == AF_INET || id.one_family.value_or(false),
                           .space = id.space,
                           .address = address,
-                          .serial = id.serial});
+                          .serial = id.serial},
+                         may_listen);
   id.interface = interface;
   id.source = id.claim->terms.address;
   enter(id, State::kBound);
@@ -90,7 +91,7 @@ void Manager::listen(Id& id, uint32_t backlog) {
 }
 
 void Manager::resolve_address(Id& id, const SocketAddress& source, SocketAddress destination, os::Duration timeout) {
-  if (id.state == State::kIdle) bind(id, source.family != AF_UNSPEC ? source : wildcard(destination.family));
+  if (id.state == State::kIdle) bind(id, source.family != AF_UNSPEC ? source : wildcard(destination.family), false);
   os::require(id.state == State::kBound && id.source.family == destination.family, EINVAL);
   if (destination.ip.is_wildcard()) destination.ip = id.interface != nullptr ? id.source.ip : loopback(destination.ip);
   id.destination = destination;

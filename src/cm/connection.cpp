@@ -73,6 +73,14 @@ void Manager::transmit(LineId line, const Message& message) {
 
 void Manager::release(LineId line) { Exchanges::has(line) ? exchanges_->release(line) : lines_.release(line); }
 
+void Manager::set_line(Id& id, LineId line) {
+  if (line != 0) by_line_.add(line, id.serial);
+  const LineId before = std::exchange(id.line, line);
+  if (before == 0) return;
+  by_line_.remove(before, id.serial);
+  release(before);
+}
+
 void Manager::send(const Id& id, Kind kind, const Parameters& parameters, Reason reason) {
   transmit(id.line, {.kind = kind,
                      .reason = reason,
@@ -105,7 +113,7 @@ void Manager::offer_for_severing(Id& id, device::Connection::Stage stage) {
 
 void Manager::on_lost(Id& id, os::Duration silence) {
   constexpr os::Duration kAgain = std::chrono::milliseconds(10);
-  release(std::exchange(id.line, 0));
+  set_line(id, 0);
   if (silence != os::Duration{}) id.unreachable_at = os::Clock::now();
   id.is_screened = true;
   enter(id, State::kRequestSent, silence != os::Duration{} ? silence : kAgain);
@@ -126,14 +134,6 @@ void Manager::connect(Id& id, const Parameters& parameters) {
   seen.fate == Fate::kUnanswered ? on_lost(id, seen.patience) : send_request(id);
 }
 
-bool Manager::is_connected_like(const Id& id) const {
-  return std::any_of(ids_.begin(), ids_.end(), [&](const auto& entry) {
-    const Id& other = entry.second;
-    return other.state == State::kEstablished && other.space == id.space && other.destination.ip == id.destination.ip &&
-           other.destination.port == id.destination.port;
-  });
-}
-
 void Manager::send_request(Id& id) {
   if (fabric_.registry().is_cut(id.interface->port_id(), id.located.is_remote ? fabric::Registry::kOtherHost : 0))
     return on_lost(id, {});
@@ -142,12 +142,13 @@ void Manager::send_request(Id& id) {
     return ports_.has(kind, id.located.node, id.space, id.destination.port);
   };
   const auto listener = ports_.find_listener(id.located.node, id.located.is_machine_address, id.space, id.destination);
-  if (!listener && os::Clock::now() < id.gives_up_at && (port_is(Claim::Kind::kBound) || is_connected_like(id)))
+  if (!listener && os::Clock::now() < id.gives_up_at &&
+      (port_is(Claim::Kind::kBound) || established_.next(service_of(id)) != 0))
     return enter(id, State::kRequestSent, std::chrono::milliseconds(1));
   // A process of another fabric may listen there.
   if (!listener && exchanges_ && exchanges_->netdev().has(id.destination.ip) && !port_is(Claim::Kind::kListening))
     return send_request_on_wire(id);
-  id.line = listener ? lines_.open(listener->process) : 0;
+  if (listener) set_line(id, lines_.open(listener->process));
   // Linux takes a request for a port that listens on other addresses, and then turns it down.
   if (!listener || id.line == 0)
     return on_reject(id, port_is(Claim::Kind::kListening) ? Reason::kConsumer : Reason::kNoListener);
@@ -158,7 +159,7 @@ void Manager::send_request(Id& id) {
 }
 
 void Manager::send_request_on_wire(Id& id) {
-  id.line = exchanges_->open(id.interface->terminus(id.source.ip), id.far, id.space);
+  set_line(id, exchanges_->open(id.interface->terminus(id.source.ip), id.far, id.space));
   send(id, Kind::kRequest, id.unsent);
   enter(id, State::kRequestSent, device::scaled(kPatience));
 }
@@ -186,7 +187,7 @@ void Manager::on_request(LineId line, const Message& request) {
 
   Id& id = add(listener->space, listener->qp_type);
   id.is_passive = true;
-  id.line = line;
+  set_line(id, line);
   id.interface = interface;
   id.source = request.destination;
   id.destination = request.source;
@@ -268,7 +269,7 @@ void Manager::on_reply(Id& id, const Message& reply) {
 
 void Manager::establish_iwarp(Id& id) {
   process_.managed_qps().connect(id.qp_num, {connection_attributes(id), id.is_passive, task_.id()});
-  iwarp_connections_.insert(id.serial);
+  iwarp_connections_.add(id.qp_num, id.serial);
   enter(id, State::kEstablished);
 }
 
@@ -323,9 +324,9 @@ void Manager::close_iwarp(Id& id) {
 
 // An iWARP connection ends with its QP.
 void Manager::notice_ended_qps() {
-  for (auto next = iwarp_connections_.begin(); next != iwarp_connections_.end();) {
-    Id& id = ids_.at(*next++);
-    if (!process_.managed_qps().is_connected(id.qp_num)) close_iwarp(id);
+  while (const std::optional<uint32_t> qp_num = process_.managed_qps().take_ended()) {
+    if (process_.managed_qps().is_connected(*qp_num)) continue;
+    iwarp_connections_.for_each(*qp_num, [&](Serial serial) { close_iwarp(ids_.at(serial)); });
   }
 }
 
@@ -374,9 +375,7 @@ void Manager::on_peer_gone(Id& id) {
 }
 
 void Manager::on_hang_up(LineId line) {
-  for (auto& [serial, id] : ids_) {
-    if (id.line == line) on_peer_gone(id);
-  }
+  by_line_.for_each(line, [&](Serial serial) { on_peer_gone(ids_.at(serial)); });
 }
 
 void Manager::on_timeout(Id& id) {
@@ -410,9 +409,9 @@ void Manager::abandon(Id& id) {
 
 // The id will neither send nor receive another message.
 void Manager::part(Id& id, State state) {
-  if (iwarp_connections_.erase(id.serial) != 0) process_.managed_qps().terminate(id.qp_num);
+  if (iwarp_connections_.remove(id.qp_num, id.serial)) process_.managed_qps().terminate(id.qp_num);
   if (id.is_passive) by_peer_.erase({id.line, id.peer});
-  release(std::exchange(id.line, 0));
+  set_line(id, 0);
   enter(id, state, state == State::kTimewait ? device::scaled(kTimewait) : os::Duration{});
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <deque>
-#include <functional>
+#include <map>
 #include <optional>
+#include <set>
+#include <tuple>
 #include <vector>
 
 #include "cm/message.h"
@@ -28,13 +29,16 @@ class EventChannel {
   void raise(const Event& event);
   // After reading a count. Nothing, if that event has been retracted since.
   std::optional<Event> take();
-  std::vector<Event> retract(const std::function<bool(const Event&)>& matches);
+  // Those of an id, or only those about one of its groups, in the order in which they were raised.
+  std::vector<Event> retract(Serial owner, std::optional<uint32_t> group = {});
 
  private:
   bool take_count();
 
   os::Fd semaphore_;
-  std::deque<Event> queue_;
+  uint64_t raised_ = 0;
+  std::map<uint64_t, Event> queue_;                            // by the count of those raised
+  std::set<std::tuple<Serial, uint32_t, uint64_t>> by_owner_;  // and then by group and place in the queue
 };
 
 }  // namespace softhca::cm

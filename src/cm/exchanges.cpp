@@ -52,7 +52,7 @@ Exchanges::Exchange& Exchanges::add(const fabric::roce::Route& route) {
 }
 
 void Exchanges::remove(Exchange& exchange) {
-  timers_.stop(exchange.id);
+  wait(exchange, Wait::kNone);
   if (exchange.is_passive) by_requester_.erase({exchange.route.destination.bytes, exchange.peer_id});
   exchanges_.erase(uint32_t{exchange.id});
 }
@@ -77,7 +77,13 @@ void Exchanges::release(LineId line) {
 
 void Exchanges::wait(Exchange& exchange, Wait what, os::Duration time) {
   exchange.wait = what;
-  what == Wait::kNone ? timers_.stop(exchange.id) : timers_.start(exchange.id, time);
+  if (what == Wait::kNone) {
+    timers_.stop(exchange.id);
+    waiting_.remove(exchange.route.destination.bytes, exchange.id);
+  } else {
+    timers_.start(exchange.id, time);
+    waiting_.add(exchange.route.destination.bytes, exchange.id);
+  }
 }
 
 Exchanges::Mad Exchanges::mad_for(const Exchange& exchange, MadKind kind) const {
@@ -260,16 +266,15 @@ bool Exchanges::take(const Mad& mad, const fabric::roce::Route& route, uint64_t 
 // It must quote a live id, and then counts for all of that host's: a host sends only about one a second.
 void Exchanges::on_unreachable(uint32_t id, const adapter::IpAddress& host, int error) {
   if (!exchanges_.contains(id) || exchanges_.at(id).route.destination != host) return;
-  for (auto next = exchanges_.begin(); next != exchanges_.end();) {
-    Exchange& exchange = (next++)->second;
-    if (exchange.route.destination != host || exchange.wait == Wait::kNone) continue;
+  waiting_.for_each(host.bytes, [&](uint32_t waiter) {
+    Exchange& exchange = exchanges_.at(waiter);
     if (error == ECONNREFUSED) {
       const uint16_t reason = exchange.is_requesting() ? Mad::kNoListener : Mad::kUnknownId;
       take_rejection(exchange, {.kind = MadKind::kRej, .reason = reason});
     } else if (error == EHOSTUNREACH && exchange.is_requesting()) {
       tell(exchange, {.kind = Message::Kind::kLost, .silence = 1ns});
     }
-  }
+  });
 }
 
 // As the kernel would, which destroys a process's ids.

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 
+#include "cm/id_index.h"
 #include "cm/lines.h"
 #include "cm/timers.h"
 #include "device/process.h"
@@ -90,6 +91,7 @@ class Exchanges final : private fabric::roce::Management::Client, private device
   device::TaskId watcher_;
   std::map<uint32_t, Exchange> exchanges_;
   std::map<std::pair<std::array<uint8_t, 16>, uint32_t>, uint32_t> by_requester_;
+  IdIndex<std::array<uint8_t, 16>> waiting_;  // those that have a timer, by host
   std::deque<Message> told_;
   device::Progress::Enrolment task_;
   Timers timers_{task_};

@@ -1,6 +1,8 @@
 // The state of one rdma_cm_id.
 #pragma once
 
+#include <set>
+
 #include "cm/event_channel.h"
 #include "cm/interfaces.h"
 #include "cm/lines.h"
@@ -56,6 +58,8 @@ struct Id {
   Destination located{};
   os::Instant gives_up_at{};  // of a wait for an address, or for a listener
   Terminus far{};
+
+  std::set<uint32_t> groups;
 
   // A listener's.
   uint32_t room = 0;           // in its backlog

@@ -1,5 +1,6 @@
 #include "cm/lines.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -102,10 +103,16 @@ void Lines::flush(LineId id) {
 void Lines::answer_calls() {
   const std::lock_guard lock(forking_);
   while (os::Fd socket{accept4(listener_.get(), nullptr, nullptr, kSocketFlags)}) add(std::move(socket));
-  if (errno == EMFILE || errno == ENFILE) os::warn("out of descriptors for a new connection; raise ulimit -n");
+  const bool lacks_descriptor = errno == EMFILE || errno == ENFILE;
+  // That error comes even if nobody is calling.
+  pollfd call{listener_.get(), POLLIN};
+  const bool is_unanswered = lacks_descriptor && poll(&call, 1, 0) > 0;
+  if (!std::exchange(has_unanswered_call_, is_unanswered) && is_unanswered)
+    os::warn("out of descriptors for a new connection; raise ulimit -n");
 }
 
 void Lines::receive(const std::function<void(LineId, const Message*)>& deliver) {
+  if (has_unanswered_call_) answer_calls();
   std::array<epoll_event, 64> ready{};
   const int count = epoll_wait(poller_.get(), ready.data(), ready.size(), 0);
   for (const epoll_event& event : std::span(ready.data(), std::max(count, 0))) {

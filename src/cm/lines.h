@@ -34,6 +34,8 @@ class Lines {
   void send(LineId id, const Message& message);
   // `deliver` gets null once a line has hung up. It may make any of the calls above.
   void receive(const std::function<void(LineId, const Message*)>& deliver);
+  // Another process is calling, and there was no descriptor for it. Each `receive` tries again.
+  [[nodiscard]] bool has_unanswered_call() const { return has_unanswered_call_; }
 
   void before_fork() { forking_.lock(); }
   void after_fork_in_parent() { forking_.unlock(); }
@@ -62,6 +64,7 @@ class Lines {
   std::map<LineId, Line> lines_;
   std::map<device::ProcessId, LineId> opened_;
   LineId last_ = 0;
+  bool has_unanswered_call_ = false;
 };
 
 }  // namespace softhca::cm

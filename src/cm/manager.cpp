@@ -51,9 +51,20 @@ Id& Manager::create(EventChannel& channel, uint64_t uid, uint16_t space, uint8_t
   if (space == RDMA_PS_UDP || space == RDMA_PS_IPOIB) qp_type = IBV_QPT_UD;
   os::require(space == RDMA_PS_TCP || space == RDMA_PS_UDP || space == RDMA_PS_IPOIB || space == RDMA_PS_IB, EINVAL);
   Id& id = add(space, static_cast<ibv_qp_type>(qp_type));
-  id.channel = &channel;
+  try {
+    set_channel(id, channel);
+  } catch (const std::bad_alloc&) {
+    destroy(id);
+    throw;
+  }
   id.uid = uid;
   return id;
+}
+
+void Manager::set_channel(Id& id, EventChannel& channel) {
+  if (id.channel == &channel) return;
+  by_channel_.add(&channel, id.serial);
+  by_channel_.remove(std::exchange(id.channel, &channel), id.serial);
 }
 
 Id& Manager::find(const EventChannel& channel, uint32_t handle) {
@@ -71,7 +82,7 @@ uint32_t Manager::destroy(Id& id) {
   // Requests that the program has not seen go with their listener.
   std::vector<Serial> unseen(id.waiting.begin(), id.waiting.end());
   if (id.channel != nullptr) {
-    for (const Event& event : id.channel->retract([&](const Event& one) { return one.owner == id.serial; })) {
+    for (const Event& event : id.channel->retract(id.serial)) {
       if (event.response.event == RDMA_CM_EVENT_CONNECT_REQUEST)
         unseen.push_back(by_handle_[event.response.id]->serial);
     }
@@ -80,7 +91,8 @@ uint32_t Manager::destroy(Id& id) {
   for (const Serial request : unseen) destroy(ids_.at(request));
   abandon(id);
   part(id, State::kClosed);
-  std::erase_if(groups_, [&](const auto& group) { return group.second.id == id.serial; });
+  for (const uint32_t group : id.groups) groups_.erase(group);
+  by_channel_.remove(id.channel, id.serial);
   const uint32_t reported = id.events_reported;
   by_handle_[id.handle] = nullptr;
   free_handles_.push_back(id.handle);
@@ -89,15 +101,13 @@ uint32_t Manager::destroy(Id& id) {
 }
 
 void Manager::destroy_all(const EventChannel& channel) {
-  for (Id* const& id : by_handle_) {
-    if (id != nullptr && id->channel == &channel) destroy(*id);
-  }
+  by_channel_.for_each(&channel, [&](Serial serial) { destroy(ids_.at(serial)); });
 }
 
 uint32_t Manager::migrate(Id& id, EventChannel& to) {
-  for (const Event& event : id.channel->retract([&](const Event& one) { return one.owner == id.serial; }))
-    to.raise(event);
-  id.channel = &to;
+  EventChannel& from = *id.channel;
+  set_channel(id, to);
+  for (const Event& event : from.retract(id.serial)) to.raise(event);
   return id.events_reported;
 }
 
@@ -108,7 +118,7 @@ std::optional<ucma_abi_event_resp> Manager::take_event(EventChannel& channel) {
   ++owner.events_reported;
   if (event->group != 0) ++groups_.at(event->group).events_reported;
   if (event->response.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-    by_handle_[event->response.id]->channel = &channel;
+    set_channel(*by_handle_[event->response.id], channel);
     ++owner.room;
     offer_requests(owner);
   }
@@ -129,6 +139,11 @@ void Manager::enter(Id& id, State state, os::Duration patience) {
     newly_established_.push_back(id.serial);
     task_.attend_at(os::Clock::now());
   }
+  if (state == State::kEstablished) {
+    established_.add(service_of(id), id.serial);
+  } else if (id.state == State::kEstablished) {
+    established_.remove(service_of(id), id.serial);
+  }
   id.state = state;
   patience != os::Duration{} ? timers_.start(id.serial, patience) : timers_.stop(id.serial);
 }
@@ -141,6 +156,7 @@ void Manager::attend() {
     message != nullptr ? receive(line, *message) : on_hang_up(line);
   };
   lines_.receive(deliver);
+  if (lines_.has_unanswered_call()) task_.attend_at(os::Clock::now() + std::chrono::milliseconds(10));
   if (exchanges_) exchanges_->receive(deliver);
   notice_ended_qps();
   for (const Serial serial : std::exchange(newly_established_, {})) {

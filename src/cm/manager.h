@@ -6,6 +6,7 @@
 
 #include "cm/exchanges.h"
 #include "cm/id.h"
+#include "cm/id_index.h"
 #include "cm/timers.h"
 #include "device/observer.h"
 #include "fabric/local/local_fabric.h"
@@ -39,7 +40,7 @@ class Manager final : private device::Task {
 
   // addressing.cpp
   void set_option(Id& id, uint32_t level, uint32_t name, std::span<const std::byte> value);
-  void bind(Id& id, const SocketAddress& address);
+  void bind(Id& id, const SocketAddress& address, bool may_listen = true);
   void listen(Id& id, uint32_t backlog);
   void resolve_address(Id& id, const SocketAddress& source, SocketAddress destination, os::Duration timeout);
   void resolve_route(Id& id);
@@ -61,9 +62,17 @@ class Manager final : private device::Task {
     uint32_t events_reported = 0;
   };
 
+  // A space, an address and a port.
+  using Service = std::tuple<uint16_t, std::array<uint8_t, 16>, uint16_t>;
+
+  static Service service_of(const Id& id) { return {id.space, id.destination.ip.bytes, id.destination.port}; }
+
   void attend() override;
   Id& add(uint16_t space, ibv_qp_type qp_type);
   Id* lookup(Serial serial);
+  void set_channel(Id& id, EventChannel& channel);
+  // Releases the one that it had. 0 for none.
+  void set_line(Id& id, LineId line);
   // Also starts the timer that the state has.
   void enter(Id& id, State state, os::Duration patience = {});
 
@@ -77,8 +86,6 @@ class Manager final : private device::Task {
   void send(const Id& id, Message::Kind kind, const Parameters& parameters = {}, Reason reason = {});
   void transmit(LineId line, const Message& message);
   void release(LineId line);
-  // Whether another id has a connection to the address and port that this one asks for.
-  [[nodiscard]] bool is_connected_like(const Id& id) const;
   void send_request(Id& id);
   void send_request_on_wire(Id& id);
   void receive(LineId line, const Message& message);
@@ -112,7 +119,10 @@ class Manager final : private device::Task {
   std::vector<Id*> by_handle_;
   std::vector<uint32_t> free_handles_;
   std::map<std::pair<LineId, Serial>, Serial> by_peer_;  // ids that requests have made
-  std::set<Serial> iwarp_connections_;
+  IdIndex<const EventChannel*> by_channel_;
+  IdIndex<LineId> by_line_;
+  IdIndex<Service> established_;
+  IdIndex<uint32_t> iwarp_connections_;    // by QP number
   std::vector<Serial> newly_established_;  // that observers have not seen
   std::set<const Interface*> failed_;
   uint32_t last_group_ = 0;

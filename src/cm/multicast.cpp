@@ -47,7 +47,8 @@ uint32_t Manager::join(Id& id, uint64_t uid, const SocketAddress& group) {
     terminus = infiniband_group(infiniband_mgid(group.ip));
   }
 
-  groups_[++last_group_] = {id.serial};
+  id.groups.insert(++last_group_);
+  groups_[last_group_] = {id.serial};
   Event event = event_for(id, RDMA_CM_EVENT_MULTICAST_JOIN, 0);
   event.group = last_group_;
   event.response.uid = uid;
@@ -60,8 +61,9 @@ uint32_t Manager::join(Id& id, uint64_t uid, const SocketAddress& group) {
 uint32_t Manager::leave(const EventChannel& channel, uint32_t group) {
   const auto found = groups_.find(group);
   os::require(found != groups_.end(), ENOENT);
-  const Id& id = find(channel, ids_.at(found->second.id).handle);
-  id.channel->retract([&](const Event& event) { return event.group == group; });
+  Id& id = find(channel, ids_.at(found->second.id).handle);
+  id.channel->retract(id.serial, group);
+  id.groups.erase(group);
   return groups_.extract(found).mapped().events_reported;
 }
 

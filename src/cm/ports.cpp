@@ -1,13 +1,45 @@
 #include "cm/ports.h"
 
-#include <bitset>
+#include <cstring>
+
+#include "adapter/text.h"
+#include "fabric/local/reclaim.h"
 
 namespace softhca::cm {
 namespace {
 
-bool has_port(const Claim::Terms& terms, uint16_t space, uint16_t port) {
-  return terms.address.port == port && terms.space == space && terms.kind != Claim::Kind::kAddress;
+using Key = fabric::ClaimMap::Key;
+
+// A port's claims are in the order of their space and number, their node and their use. So many words of a key give
+// each of these.
+constexpr size_t kSamePort = 1;
+constexpr size_t kSameNode = 2;
+constexpr size_t kSameUse = 3;
+enum Use : uint32_t { kListening, kExclusive, kReusable };
+
+std::string_view name_of(const adapter::Text& node) { return {node.data(), strnlen(node.data(), node.size())}; }
+
+// Two nodes may have one hash.
+Key port_key(uint16_t space, uint16_t port, const adapter::Text& node, Use use) {
+  return {uint32_t{space} << 16 | port, static_cast<uint32_t>(adapter::hash_text(name_of(node), 0)), use};
 }
+
+Key any_node_key(uint16_t space, uint16_t port) { return {uint32_t{space} << 16 | port}; }
+
+// No space is 0.
+Key address_key(const adapter::IpAddress& address) {
+  const auto words = std::bit_cast<std::array<uint32_t, 4>>(address);
+  return {0, words[0], words[1], words[2], words[3]};
+}
+
+Key key_of(const Claim::Terms& terms) {
+  if (terms.kind == Claim::Kind::kAddress) return address_key(terms.address.ip);
+  const Use bound = terms.reusable ? kReusable : kExclusive;
+  return port_key(terms.space, terms.address.port, terms.node,
+                  terms.kind == Claim::Kind::kListening ? kListening : bound);
+}
+
+bool any_claim(uint32_t /*claim*/) { return true; }
 
 bool hears(const Claim::Terms& listener, const adapter::IpAddress& address) {
   const adapter::IpAddress& bound = listener.address.ip;
@@ -17,122 +49,149 @@ bool hears(const Claim::Terms& listener, const adapter::IpAddress& address) {
 
 }  // namespace
 
-// Under the mutex, as are the other private functions.
-template <class Matches>
-const Claim* Ports::find(Matches matches) const {
-  for (const Claim& claim : registry_.claims().pool.used()) {
-    if (claim.holder != 0 && matches(claim) && registry_.is_alive(claim.holder)) return &claim;
-  }
-  return nullptr;
+OwnClaim::~OwnClaim() {
+  if (handle != 0) registry.release([&](os::Transaction& now) { registry.claims().map.in(now).erase(handle); });
 }
 
-HeldClaim Ports::take(Claim::Terms terms) {
-  auto& pool = registry_.claims().pool;
-  for (uint32_t index = 0; index < pool.used().size() || registry_.extend(pool); ++index) {
-    Claim& claim = pool.entries[index];
-    if (const device::ProcessId holder = claim.holder; holder != 0 && !registry_.is_gone(holder)) continue;
-    claim.terms = terms;
-    claim.terms.node = node_;
-    claim.holder = self_;
-    return HeldClaim(&claim);
-  }
-  os::fail(ENOMEM);
+template <class Matches>
+Ports::Handle Ports::find(os::Transaction& now, const Key& from, size_t prefix, Matches matches) const {
+  const auto map = registry_.claims().map.in(now);
+  return map.find(from, prefix, [&](Handle claim) { return registry_.is_alive(map.holder(claim)) && matches(claim); });
+}
+
+Claim::Terms Ports::terms_of(os::Transaction& now, Handle claim) const {
+  return now.get(registry_.claims().terms_of(claim));
+}
+
+Ports::Handle Ports::take(os::Transaction& now, const Claim::Terms& terms) const {
+  fabric::Claims& claims = registry_.claims();
+  const Handle claim = claims.map.in(now).insert(key_of(terms), self_, [&](uint32_t index) {
+    registry_.extend(claims.map.nodes, index);
+    registry_.extend(claims.terms, index);
+  });
+  now.set(claims.terms_of(claim), terms);
+  return claim;
+}
+
+void Ports::change(os::Transaction& now, Handle claim, const Claim::Terms& terms) const {
+  registry_.claims().map.in(now).change_key(claim, key_of(terms));
+  now.set(registry_.claims().terms_of(claim), terms);
 }
 
 HeldClaim Ports::claim_address(const adapter::IpAddress& address, const Terminus& terminus) {
-  const std::lock_guard lock(registry_.claims().mutex);
-  const Claim* other = find([&](const Claim& claim) {
-    return claim.terms.kind == Claim::Kind::kAddress && claim.terms.address.ip == address && claim.terms.node != node_;
+  auto claim = std::make_unique<OwnClaim>(
+      registry_,
+      Claim::Terms{.kind = Claim::Kind::kAddress, .address = {address}, .terminus = terminus, .node = node_});
+  claim->handle = fabric::update_with_room(registry_, [&](os::Transaction& now) {
+    // All who have it are on one node.
+    const Handle other = find(now, address_key(address), std::tuple_size_v<Key>, any_claim);
+    if (const adapter::Text node = other != 0 ? terms_of(now, other).node : node_; node != node_) {
+      throw os::SetupError(EADDRINUSE, "node " + std::string(name_of(node)) + " has the address " + address.text() +
+                                           " already; give this node another with --address");
+    }
+    return take(now, claim->terms);
   });
-  if (other != nullptr) {
-    const std::string node(other->terms.node.data(), strnlen(other->terms.node.data(), node_.size()));
-    throw os::SetupError(EADDRINUSE, "node " + node + " has the address " + address.text() +
-                                         " already; give this node another with --address");
-  }
-  return take({.kind = Claim::Kind::kAddress, .address = {address}, .terminus = terminus});
+  return claim;
 }
 
 std::optional<Claim::Terms> Ports::find_address(const adapter::IpAddress& address) const {
-  const std::lock_guard lock(registry_.claims().mutex);
-  const Claim* found = find([&](const Claim& claim) {
-    return claim.terms.kind == Claim::Kind::kAddress && claim.terms.address.ip == address;
+  return registry_.read([&](os::Transaction& now) {
+    const Handle found = find(now, address_key(address), std::tuple_size_v<Key>, any_claim);
+    return found != 0 ? std::optional(terms_of(now, found)) : std::nullopt;
   });
-  return found == nullptr ? std::nullopt : std::optional(found->terms);
 }
 
-// Unused on every node, since nodes share the machine's own addresses. The range is Linux's default.
-uint16_t Ports::unused_port(uint16_t space) {
+// The range is Linux's default.
+bool Ports::take_unused_port(OwnClaim& claim, size_t prefix) const {
   constexpr uint32_t kFirst = 32768;
   constexpr uint32_t kCount = 61000 - kFirst;
-  std::bitset<UINT16_MAX + 1> used;
-  for (const Claim& claim : registry_.claims().pool.used()) {
-    if (claim.holder != 0 && claim.terms.space == space && registry_.is_alive(claim.holder))
-      used.set(claim.terms.address.port);
-  }
+  std::atomic<uint32_t>& next = registry_.claims().next_port;
+  const uint32_t start = next++;
   for (uint32_t tries = 0; tries < kCount; ++tries) {
-    if (const uint32_t port = kFirst + registry_.claims().next_port++ % kCount; !used[port]) return port;
+    const uint16_t port = claim.terms.address.port = kFirst + (start + tries) % kCount;
+    const Key from = prefix == kSamePort ? any_node_key(claim.terms.space, port)
+                                         : port_key(claim.terms.space, port, node_, kListening);
+    claim.handle = fabric::update_with_room(registry_, [&](os::Transaction& now) {
+      return find(now, from, prefix, any_claim) == 0 ? take(now, claim.terms) : 0;
+    });
+    if (claim.handle == 0) continue;
+    next += tries;
+    return true;
   }
-  os::fail(EADDRNOTAVAIL);
+  return false;
 }
 
-void Ports::check_free(const Claim::Terms& wanted, const Claim* own) const {
+void Ports::check_free(os::Transaction& now, const Claim::Terms& wanted, Handle own) const {
   const adapter::IpAddress& ip = wanted.address.ip;
-  const Claim* rival = find([&](const Claim& claim) {
-    const Claim::Terms& held = claim.terms;
-    if (!has_port(held, wanted.space, wanted.address.port) || held.node != node_ || &claim == own) return false;
-    if (wanted.reusable && held.reusable) return false;
+  const auto is_rival = [&](Handle claim) {
+    const Claim::Terms held = terms_of(now, claim);
+    if (held.node != node_ || claim == own) return false;
     if (wanted.one_family && held.one_family && ip.is_ipv4() != held.address.ip.is_ipv4()) return false;
     return ip.is_wildcard() || held.address.ip.is_wildcard() || ip == held.address.ip;
-  });
-  if (rival != nullptr)
-    os::fail(ip.is_wildcard() || rival->terms.address.ip.is_wildcard() ? EADDRNOTAVAIL : EADDRINUSE);
-}
-
-HeldClaim Ports::bind(Claim::Terms terms) {
-  const std::lock_guard lock(registry_.claims().mutex);
-  if (terms.address.port == 0) {
-    terms.address.port = unused_port(terms.space);
-  } else {
-    os::require(terms.address.port >= IPPORT_RESERVED || geteuid() == 0, EACCES);
-    check_free(terms, nullptr);
+  };
+  for (const Use use : {kListening, kExclusive, kReusable}) {
+    if (use == kReusable && wanted.reusable) break;
+    if (const Handle rival = find(now, port_key(wanted.space, wanted.address.port, node_, use), kSameUse, is_rival))
+      os::fail(ip.is_wildcard() || terms_of(now, rival).address.ip.is_wildcard() ? EADDRNOTAVAIL : EADDRINUSE);
   }
-  return take(terms);
 }
 
-void Ports::amend(Claim& claim, bool reusable, bool one_family) {
-  const std::lock_guard lock(registry_.claims().mutex);
+HeldClaim Ports::bind(Claim::Terms terms, bool may_listen) {
+  terms.node = node_;
+  auto claim = std::make_unique<OwnClaim>(registry_, terms);
+  if (terms.address.port == 0) {
+    // A listener's is unused on every node if it can be, since nodes share the machine's own addresses.
+    os::require((may_listen && take_unused_port(*claim, kSamePort)) || take_unused_port(*claim, kSameNode),
+                EADDRNOTAVAIL);
+    return claim;
+  }
+  os::require(terms.address.port >= IPPORT_RESERVED || geteuid() == 0, EACCES);
+  claim->handle = fabric::update_with_room(registry_, [&](os::Transaction& now) {
+    check_free(now, terms, 0);
+    return take(now, terms);
+  });
+  return claim;
+}
+
+void Ports::amend(OwnClaim& claim, bool reusable, bool one_family) {
   claim.terms.reusable = reusable;
   claim.terms.one_family = one_family;
+  registry_.update([&](os::Transaction& now) { change(now, claim.handle, claim.terms); });
 }
 
 // A listener shares its port with nobody, whatever it asked for.
-void Ports::listen(Claim& claim) {
-  const std::lock_guard lock(registry_.claims().mutex);
+void Ports::listen(OwnClaim& claim) {
   Claim::Terms terms = claim.terms;
   terms.reusable = false;
   terms.kind = Claim::Kind::kListening;
-  check_free(terms, &claim);
+  registry_.update([&](os::Transaction& now) {
+    check_free(now, terms, claim.handle);
+    change(now, claim.handle, terms);
+  });
   claim.terms = terms;
 }
 
 bool Ports::has(Claim::Kind kind, const adapter::Text& node, uint16_t space, uint16_t port) const {
-  const std::lock_guard lock(registry_.claims().mutex);
-  return find([&](const Claim& claim) {
-           return has_port(claim.terms, space, port) && claim.terms.kind == kind && claim.terms.node == node;
-         }) != nullptr;
+  const bool listens = kind == Claim::Kind::kListening;
+  return registry_.read([&](os::Transaction& now) {
+    return find(now, port_key(space, port, node, listens ? kListening : kExclusive), listens ? kSameUse : kSameNode,
+                [&](Handle claim) { return terms_of(now, claim).node == node; }) != 0;
+  });
 }
 
 std::optional<Ports::Listener> Ports::find_listener(const adapter::Text& node, bool or_elsewhere, uint16_t space,
                                                     const SocketAddress& destination) const {
-  const auto listens = [&](const Claim& claim) {
-    return has_port(claim.terms, space, destination.port) && claim.terms.kind == Claim::Kind::kListening &&
-           hears(claim.terms, destination.ip);
-  };
-  const std::lock_guard lock(registry_.claims().mutex);
-  const Claim* found = find([&](const Claim& claim) { return listens(claim) && claim.terms.node == node; });
-  if (found == nullptr && or_elsewhere) found = find(listens);
-  if (found == nullptr) return std::nullopt;
-  return Listener{found->holder, found->terms.serial};
+  return registry_.read([&](os::Transaction& now) -> std::optional<Listener> {
+    const auto listens = [&](Handle claim) {
+      const Claim::Terms terms = terms_of(now, claim);
+      return terms.kind == Claim::Kind::kListening && hears(terms, destination.ip);
+    };
+    Handle found = find(now, port_key(space, destination.port, node, kListening), kSameUse,
+                        [&](Handle claim) { return listens(claim) && terms_of(now, claim).node == node; });
+    if (found == 0 && or_elsewhere) found = find(now, any_node_key(space, destination.port), kSamePort, listens);
+    if (found == 0) return std::nullopt;
+    return Listener{registry_.claims().map.in(now).holder(found), terms_of(now, found).serial};
+  });
 }
 
 }  // namespace softhca::cm

@@ -11,10 +11,18 @@ namespace softhca::cm {
 
 using fabric::Claim;
 
-struct Unclaim {
-  void operator()(Claim* claim) const { claim->holder = 0; }
+// One of this process's claims, for as long as this object lives.
+struct OwnClaim {
+  OwnClaim(const fabric::Registry& in, const Claim::Terms& wanted) : registry(in), terms(wanted) {}
+  OwnClaim(const OwnClaim&) = delete;
+  OwnClaim& operator=(const OwnClaim&) = delete;
+  ~OwnClaim();
+
+  const fabric::Registry& registry;
+  fabric::ClaimMap::Handle handle = 0;
+  Claim::Terms terms;
 };
-using HeldClaim = std::unique_ptr<Claim, Unclaim>;
+using HeldClaim = std::unique_ptr<OwnClaim>;
 
 class Ports {
  public:
@@ -28,9 +36,9 @@ class Ports {
   [[nodiscard]] std::optional<Claim::Terms> find_address(const adapter::IpAddress& address) const;
 
   // Port 0 asks for any. These two throw as their calls would fail.
-  HeldClaim bind(Claim::Terms terms);
-  void listen(Claim& claim);
-  void amend(Claim& claim, bool reusable, bool one_family);
+  HeldClaim bind(Claim::Terms terms, bool may_listen);
+  void listen(OwnClaim& claim);
+  void amend(OwnClaim& claim, bool reusable, bool one_family);
 
   struct Listener {
     device::ProcessId process;
@@ -44,11 +52,17 @@ class Ports {
   [[nodiscard]] bool has(Claim::Kind kind, const adapter::Text& node, uint16_t space, uint16_t port) const;
 
  private:
+  using Handle = fabric::ClaimMap::Handle;
+
+  // The first live claim from `from` on that has its first `prefix` words, and that `matches`. 0 if there is none.
   template <class Matches>
-  const Claim* find(Matches matches) const;
-  HeldClaim take(Claim::Terms terms);
-  uint16_t unused_port(uint16_t space);
-  void check_free(const Claim::Terms& wanted, const Claim* own) const;
+  Handle find(os::Transaction& now, const fabric::ClaimMap::Key& from, size_t prefix, Matches matches) const;
+  [[nodiscard]] Claim::Terms terms_of(os::Transaction& now, Handle claim) const;
+  Handle take(os::Transaction& now, const Claim::Terms& terms) const;
+  void change(os::Transaction& now, Handle claim, const Claim::Terms& terms) const;
+  // One that no claim shares so many words of its key with. False if there is none.
+  bool take_unused_port(OwnClaim& claim, size_t prefix) const;
+  void check_free(os::Transaction& now, const Claim::Terms& wanted, Handle own) const;
 
   const fabric::Registry& registry_;
   device::ProcessId self_;

@@ -3,9 +3,10 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
-#include "device/records.h"
+#include "device/xrc_settings.h"
 #include "os/clock.h"
 
 namespace softhca::device {
@@ -46,6 +47,10 @@ class Hold {
 class XrcTargetHold : public Hold {
  public:
   [[nodiscard]] virtual XrcTargetRecord& record() const = 0;
+  // With their revision.
+  [[nodiscard]] virtual std::pair<XrcTargetSettings, uint32_t> settings() const = 0;
+  // False if they are no longer of that revision.
+  virtual bool replace_settings(const XrcTargetSettings& settings, uint32_t revision) = 0;
   // Gives up the share, unless it is the last. Then the target's number is revoked, and the record stays the caller's.
   virtual bool leave_unless_last() = 0;
   virtual void publish_events() = 0;
@@ -79,8 +84,9 @@ class Adapter {
   virtual std::unique_ptr<Hold> attach(const Gid& group, uint32_t qp_num) = 0;
   // Without a file the domain is a new one. `flags` are open's.
   virtual std::unique_ptr<Hold> open_xrc_domain(std::optional<Inode> file, int flags) = 0;
-  // Without a number the target is a new one, in RESET.
-  virtual std::unique_ptr<XrcTargetHold> open_xrc_target(uint32_t domain, std::optional<uint32_t> qp_num) = 0;
+  // In RESET. `ports` are this adapter's.
+  virtual std::unique_ptr<XrcTargetHold> create_xrc_target(uint32_t domain, std::span<const PortRecord> ports) = 0;
+  virtual std::unique_ptr<XrcTargetHold> open_xrc_target(uint32_t domain, uint32_t qp_num) = 0;
   // It changes, and the holders are woken, whenever one of the adapter's XRC targets has an event.
   [[nodiscard]] virtual uint32_t xrc_events() const = 0;
 

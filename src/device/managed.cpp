@@ -8,7 +8,26 @@ void ManagedQps::connect(uint32_t qp_num, const ManagedConnection& connection) {
   const std::lock_guard lock(mutex_);
   const auto found = qps_.find(qp_num);
   os::require(found != qps_.end(), EINVAL);
+  {
+    // So that noting an end cannot fail.
+    const std::lock_guard ending(ended_mutex_);
+    spare_.emplace_back();
+  }
   found->second->connect(connection);
+}
+
+std::optional<uint32_t> ManagedQps::take_ended() {
+  const std::lock_guard lock(ended_mutex_);
+  if (ended_.empty()) return std::nullopt;
+  const uint32_t qp_num = ended_.front();
+  ended_.pop_front();
+  return qp_num;
+}
+
+void ManagedQps::note_ended(uint32_t qp_num) noexcept {
+  const std::lock_guard lock(ended_mutex_);
+  ended_.splice(ended_.end(), spare_, spare_.begin());
+  ended_.back() = qp_num;
 }
 
 void ManagedQps::terminate(uint32_t qp_num) {

@@ -1,8 +1,10 @@
 // iWARP's QPs are connected by the kernel's connection manager, which knows them by number.
 #pragma once
 
+#include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "device/records.h"
 
@@ -29,12 +31,21 @@ class ManagedQps {
   [[nodiscard]] bool can_connect(uint32_t qp_num);
   [[nodiscard]] bool is_connected(uint32_t qp_num);
 
+  // The number of a QP whose watcher has been called since it was connected. Each is given once.
+  std::optional<uint32_t> take_ended();
+
+  // For a QP that calls its watcher. It may hold its own locks.
+  void note_ended(uint32_t qp_num) noexcept;
   void add(QueuePair& qp);
   void remove(QueuePair& qp);
 
  private:
   std::mutex mutex_;  // the program must not destroy a QP while the manager has it in hand
   std::map<uint32_t, QueuePair*> qps_;
+
+  std::mutex ended_mutex_;  // any thread may end a QP, and one that holds the other mutex too
+  std::list<uint32_t> ended_;
+  std::list<uint32_t> spare_;  // a node for each connected QP
 };
 
 }  // namespace softhca::device

@@ -17,26 +17,24 @@ uint16_t group_lid(const Context& context, uint16_t lid) {
 
 }  // namespace
 
-std::vector<MulticastGroups::Group>::iterator MulticastGroups::find(const Gid& gid) {
-  return std::find_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.gid == gid; });
-}
-
 void MulticastGroups::attach(const Context& context, const ibv_qp& qp, const ibv_gid& gid, uint16_t lid) {
   context.check_health();
-  Group group{std::bit_cast<Gid>(gid), group_lid(context, lid)};
-  os::require(qp.qp_type == IBV_QPT_UD && group.gid.is_multicast(), EINVAL);
+  const auto address = std::bit_cast<Gid>(gid);
+  Group group{group_lid(context, lid)};
+  os::require(qp.qp_type == IBV_QPT_UD && address.is_multicast(), EINVAL);
   const std::lock_guard lock(mutex_);
-  if (const auto known = find(group.gid); known != groups_.end()) return os::require(known->lid == group.lid, EINVAL);
-  group.hold = context.adapter().attach(group.gid, qp.qp_num);
-  group.hold_on_wire = context.process().fabric().join_group(group.gid, qp.qp_num);
-  groups_.push_back(std::move(group));
+  if (const auto known = groups_.find(std::bit_cast<Key>(gid)); known != groups_.end())
+    return os::require(known->second.lid == group.lid, EINVAL);
+  group.hold = context.adapter().attach(address, qp.qp_num);
+  group.hold_on_wire = context.process().fabric().join_group(address, qp.qp_num);
+  groups_.emplace(std::bit_cast<Key>(gid), std::move(group));
 }
 
 void MulticastGroups::detach(const Context& context, const ibv_gid& gid, uint16_t lid) {
   const uint16_t wanted = group_lid(context, lid);
   const std::lock_guard lock(mutex_);
-  const auto known = find(std::bit_cast<Gid>(gid));
-  os::require(known != groups_.end() && known->lid == wanted, EINVAL);
+  const auto known = groups_.find(std::bit_cast<Key>(gid));
+  os::require(known != groups_.end() && known->second.lid == wanted, EINVAL);
   groups_.erase(known);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "device/context.h"
 
 namespace softhca::device {
@@ -15,16 +17,15 @@ class MulticastGroups {
 
  private:
   struct Group {
-    Gid gid;
     uint16_t lid;
     std::unique_ptr<Hold> hold;
     std::unique_ptr<Hold> hold_on_wire;
   };
 
-  std::vector<Group>::iterator find(const Gid& gid);
+  using Key = std::array<uint64_t, 2>;
 
   std::mutex mutex_;  // two threads may attach one QP
-  std::vector<Group> groups_;
+  std::map<Key, Group> groups_;
 };
 
 }  // namespace softhca::device

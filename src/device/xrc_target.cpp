@@ -4,66 +4,106 @@
 #include "device/responder.h"
 
 namespace softhca::device {
+namespace {
+
+std::unique_ptr<XrcTargetHold> hold_target(Context& owner, uint32_t domain, std::optional<uint32_t> number) {
+  if (number) return owner.adapter().open_xrc_target(domain, *number);
+  return owner.adapter().create_xrc_target(domain, {&owner.port(1), owner.profile().ports.count});
+}
+
+}  // namespace
+
+ibv_qp_attr XrcTargetSettings::attributes_in(const XrcTargetRecord& record) const {
+  ibv_qp_attr now = attributes;
+  if (record.resets != resets) return now;
+  const ibv_qp_state state = record.qp.state;
+  if (state == IBV_QPS_ERR) now.qp_state = IBV_QPS_ERR;
+  if (state >= IBV_QPS_RTR) now.rq_psn = record.qp.expected_psn;
+  return now;
+}
+
+void XrcTargetSettings::put_into_effect(XrcTargetRecord& record) const {
+  QpRecord& qp = record.qp;
+  if (record.resets != resets) {
+    qp.state = IBV_QPS_RESET;
+    qp.forget_connection();
+    // Last, so that whoever sees it does not see the state from before.
+    record.resets = resets;
+  }
+  // Only a reset leads out of ERR, and only the move to RTR sets the PSN.
+  if (qp.state == IBV_QPS_ERR) return;
+  tell_responder(0, qp, envelope, attributes, IBV_QP_AV | (qp.state < IBV_QPS_RTR ? IBV_QP_RQ_PSN : 0));
+  record.port.take_addresses(port_in(record));
+  qp.state = attributes.qp_state;
+}
 
 XrcTarget::XrcTarget(Context& owner, XrcDomain& domain, std::optional<uint32_t> number, void* user_context)
     : ibv_qp{.context = &owner.context, .qp_context = user_context, .qp_type = IBV_QPT_XRC_RECV},
       Object(owner),
       domain_(owner, &domain),
       charge_(number ? Charge(owner) : Charge(owner, Resource::kQp)),
-      hold_(owner.adapter().open_xrc_target(domain.number(), number)),
+      hold_(hold_target(owner, domain.number(), number)),
       record_(hold_->record()) {
   handle = qp_num = hold_->number();
-  state = record_.qp.state;
+  state = current().qp_state;
   std::copy(record_.events_raised.begin(), record_.events_raised.end(), events_seen_.begin());
 }
 
 void XrcTarget::modify(const ibv_qp_attr& wanted, int mask) {
   owner().check_health();
-  const std::lock_guard lock(record_.modifying);
-  QpRecord& qp = record_.qp;
   ibv_qp_attr next{};
   ibv_qp_state from{};
-  do {
-    from = record_.attributes.qp_state = qp.state;
-    next = apply_transition(owner(), qp_type, record_.attributes, wanted, mask);
-    Envelope envelope{};
-    address_envelope(owner(), envelope, qp_type, next, mask);
-    tell_responder(owner(), qp, envelope, next, mask);
-    if ((mask & IBV_QP_PORT) != 0) record_.port.take_addresses(owner().port(next.port_num));
-  } while (!qp.state.move(from, next.qp_state));
-  record_.attributes = next;
+  for (bool is_set = false; !is_set;) {
+    auto [settings, revision] = hold_->settings();
+    const ibv_qp_attr before = settings.attributes_in(record_);
+    from = before.qp_state;
+    settings.attributes = next = apply_transition(owner(), qp_type, before, wanted, mask);
+    // Whoever reset it may have stopped before it had done this.
+    if (from == IBV_QPS_RESET) stop_responding();
+    if (next.qp_state == IBV_QPS_RESET) settings = {.resets = settings.resets + 1};
+    address_envelope(owner(), settings.envelope, qp_type, next, mask);
+    is_set = hold_->replace_settings(settings, revision);
+  }
   if ((mask & IBV_QP_STATE) != 0) state = next.qp_state;
 
   if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) stop_responding();
-  if (next.qp_state == IBV_QPS_RESET) qp.forget_connection();
   // It has no requests to drain.
   if (from == IBV_QPS_RTS && next.qp_state == IBV_QPS_SQD && next.en_sqd_async_notify != 0) {
-    qp.events |= 1U << IBV_EVENT_SQ_DRAINED;
+    record_.qp.events |= 1U << IBV_EVENT_SQ_DRAINED;
     hold_->publish_events();
   }
 }
 
 void XrcTarget::stop_responding() {
-  const Agent agent = owner().process().agent();
-  evict_announcer(record_.responder, agent);
-  // A responder can name its SRQ only within its generation, so one that may still copy is announced where that is.
-  record_.qp.begin_generation();
-  record_.parked_srq.begin(record_.qp.state.generation());
-  const uint32_t parked = record_.qp.parked_receive.exchange(0);
-  owner().process().fabric().create_link()->visit(record_.parked_srq, [&](Host& host, QpRecord& entrance) {
-    await_announcers_of_others(host.header(), Subject::qp(entrance.index), agent);
-    if (parked != 0) flush_parked(host, entrance, parked, qp_num, agent);
+  await_announcer(record_.responder, owner().process().fabric().members());
+  flush_parked_receive();
+}
+
+void XrcTarget::flush_parked_receive() {
+  const uint32_t srq_num = record_.parked_srq;
+  uint32_t parked = record_.qp.parked_receive;
+  // Another process may have connected it again meanwhile, and then the receive is a new message's.
+  if (parked == 0 || (!is_shut_ && can_receive(current().qp_state))) return;
+  if (!record_.qp.parked_receive.compare_exchange_strong(parked, 0)) return;
+  owner().process().fabric().create_link()->visit(srq_num, [&](Host& host, QpRecord& entrance) {
+    flush_parked(host, entrance, parked, qp_num, owner().process().agent());
   });
 }
 
 void XrcTarget::query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creation) {
   owner().check_health();
-  const std::lock_guard lock(record_.modifying);
-  attributes = record_.attributes;
-  attributes.qp_state = attributes.cur_qp_state = record_.qp.state;
-  if (attributes.qp_state != IBV_QPS_RESET) attributes.rq_psn = record_.qp.expected_psn;
+  attributes = current();
+  attributes.cur_qp_state = attributes.qp_state;
   if ((mask & IBV_QP_STATE) != 0) state = attributes.qp_state;
   creation = {.qp_context = qp_context, .qp_type = qp_type};
+}
+
+void XrcTarget::on_adapter_failure() {
+  for (bool is_set = is_shut_; !is_set;) {
+    auto [settings, revision] = hold_->settings();
+    if (!can_receive(std::exchange(settings.attributes.qp_state, IBV_QPS_ERR))) return;
+    is_set = hold_->replace_settings(settings, revision);
+  }
 }
 
 void XrcTarget::on_xrc_event() {

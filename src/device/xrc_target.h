@@ -15,12 +15,11 @@ class XrcTarget : public ibv_qp, public Object {
   void query(ibv_qp_attr& attributes, int mask, ibv_qp_init_attr& creation);
 
   void shut() override;
-  void on_adapter_failure() override {
-    if (!is_shut_) enter_error_state(record_.qp);
-  }
+  void on_adapter_failure() override;
   void on_xrc_event() override;
 
  private:
+  [[nodiscard]] ibv_qp_attr current() const { return hold_->settings().first.attributes_in(record_); }
   void stop_responding();
 
   Use<XrcDomain> domain_;

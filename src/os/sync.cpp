@@ -43,11 +43,6 @@ void RobustMutex::lock() {
   if (pthread_mutex_lock(&mutex_) == EOWNERDEAD) pthread_mutex_consistent(&mutex_);
 }
 
-bool RobustMutex::try_lock() {
-  const int result = pthread_mutex_trylock(&mutex_);
-  return result == EOWNERDEAD ? pthread_mutex_consistent(&mutex_) == 0 : result == 0;
-}
-
 void RobustMutex::unlock() { pthread_mutex_unlock(&mutex_); }
 
 }  // namespace softhca::os

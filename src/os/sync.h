@@ -45,15 +45,14 @@ class SpinLock {
   std::atomic<bool> held_{false};
 };
 
-// A mutex in shared memory, which the kernel releases when its holder exits or execs.
+// A mutex in shared memory, which the kernel releases when its holder exits or execs. It is a sign of life, and
+// guards nothing: a holder that was stopped would hold up every other process.
 class RobustMutex {
  public:
   // Nobody may hold or await it.
   void initialise();
 
-  // A holder's death is not reported: what it guards must be able to repair itself.
   void lock();
-  bool try_lock();
   void unlock();
 
   // One load, and no system call.

@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 #include <signal.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -138,7 +140,7 @@ TEST(Tables, TheLargestTableTouchesOnlyWhatItHolds) {
   ASSERT_TRUE(table->allocate(uint64_t{1} << 30, 1));
   EXPECT_FALSE(table->allocate(uint64_t{1} << 30, 1));
   for (uint32_t i = 0; i < kRegions; ++i) ASSERT_TRUE(table->allocate(1 + i % 5000, 2));
-  EXPECT_LT(table.resident_bytes(), 4U << 20);
+  EXPECT_LT(table.resident_bytes(), 5U << 20);
 
   const uint64_t peak = table->use().used;
   table->release_all(2);
@@ -202,6 +204,50 @@ TEST(Tables, SurviveADeathInsideAnUpdate) {
     uint32_t free_units = 0;
     while (table->allocate(1, 3)) ++free_units;
     EXPECT_EQ(free_units, kUnits - 8);
+  }
+}
+
+// Lets a traced child run one instruction. False once it has ended.
+bool step(pid_t child, int& status) {
+  return ptrace(PTRACE_SINGLESTEP, child, nullptr, nullptr) == 0 && waitpid(child, &status, 0) == child &&
+         WIFSTOPPED(status);
+}
+
+// The child allocates once. After its commit, and at a later instruction each time, the parent changes the same words
+// and changes them back, so that only their counts can tell the child's stores that they are late.
+TEST(Tables, AreNotHeldUpOrSpoiledByOneThatStopsInsideAnUpdate) {
+  const TableShape shape{Placement::kFirstFit, 64, 1, {}, 64};
+  const size_t bytes = Table::bytes_needed(shape);
+  for (int delay = 0; delay < 120; delay += 13) {
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    ASSERT_NE(memory, MAP_FAILED);
+    Table table(shape, memory, 1);
+    const pid_t child = fork();
+    if (child == 0) {
+      Table own(shape, memory, 2);
+      if (ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0 || kill(getpid(), SIGSTOP) != 0) _exit(2);
+      _exit(own.allocate(8, 2) ? 0 : 1);
+    }
+    int status = 0;
+    ASSERT_TRUE(waitpid(child, &status, 0) == child && WIFSTOPPED(status));
+    // A look through the table would finish the child's commit for it. This word is the first that the commit changes.
+    const auto& first_changed = *(static_cast<const os::Word*>(memory) + 2);
+    while (first_changed.peek() == 0) ASSERT_TRUE(step(child, status));
+    for (int i = 0; i < delay; ++i) ASSERT_TRUE(step(child, status));
+
+    EXPECT_EQ(table.use().used, 8U);
+    const Table::Handle second = table.allocate(4, 1).value();
+    EXPECT_EQ(table.first_entry(second), 8U);
+    table.release(second, 1);
+    table.release_all(2);
+    ASSERT_EQ(ptrace(PTRACE_DETACH, child, nullptr, nullptr), 0);
+    ASSERT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+    EXPECT_EQ(table.use().used, 0U);
+    EXPECT_EQ(table.holder(2).first, 0U);
+    EXPECT_EQ(table.largest_free(), 64U);
+    EXPECT_TRUE(table.allocate(64, 1));
+    munmap(memory, bytes);
   }
 }
 

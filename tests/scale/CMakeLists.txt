@@ -1,3 +1,7 @@
+add_test_program(stopping SOURCES stopping.cpp LIBRARIES softhca_test_support ${RDMACM_LIBRARY})
+target_compile_definitions(stopping PRIVATE SOFTHCA_COMMAND="$<TARGET_FILE:softhca>")
+add_tier_test(NAME scale.stopping TIER 2 PROGRAM stopping FILTER *)
+
 # The sanitizers need the address space, the mappings and the malloc that these tests take away.
 if(SOFTHCA_SANITIZE)
   return()

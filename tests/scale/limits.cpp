@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <rdma/rdma_cma.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -12,8 +13,10 @@
 #include <vector>
 
 #include "scale/creations.h"
+#include "scale/shortages.h"
 #include "support/descriptor.h"
 #include "support/peer.h"
+#include "support/wait.h"
 
 namespace softhca::test {
 namespace {
@@ -28,6 +31,8 @@ class Limit : public testing::Test {
     result.wrapper.emplace_back("--");
     return result;
   }
+
+  [[nodiscard]] bool has_printed() const { return lseek(output_.get(), 0, SEEK_END) > 0; }
 
  private:
   Descriptor output_{memfd_create("output", MFD_CLOEXEC), "memfd_create"};
@@ -105,6 +110,70 @@ TEST_F(Limit, XrcReceiveQps) {
   Peer(Shape{}, launch()).run([](Endpoint& end) {
     const Stock parts(end);
     EXPECT_EQ(1 + fill_up([&] { return static_cast<ibv_qp*>(creation_of("xrc_target").create(parts)); }), 8192U);
+  });
+}
+
+rdma_event_channel* peers_channel() {
+  static rdma_event_channel* const channel = rdma_create_event_channel();
+  return channel;
+}
+
+// These ids last as long as their process. Null, with errno set, if it cannot be bound.
+rdma_cm_id* bind_any_port() {
+  rdma_cm_id* id = nullptr;
+  must(rdma_create_id(peers_channel(), &id, nullptr, RDMA_PS_TCP), "rdma_create_id");
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  return rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)) == 0 ? id : nullptr;
+}
+
+rdma_cm_event_type next_cm_event() {
+  if (!readable(peers_channel()->fd)) fail(ETIMEDOUT, "an event");
+  rdma_cm_event* event = nullptr;
+  must(rdma_get_cm_event(peers_channel(), &event), "rdma_get_cm_event");
+  const rdma_cm_event_type type = event->event;
+  rdma_ack_cm_event(event);
+  return type;
+}
+
+TEST_F(Limit, EphemeralPortsAreEachNodesOwn) {
+  Peer full(launch({"--node", "full"}));
+  full.run([] {
+    size_t bound = 0;
+    while (bind_any_port() != nullptr) ++bound;
+    EXPECT_EQ(errno, EADDRNOTAVAIL);
+    EXPECT_EQ(bound, 61000U - 32768);
+  });
+  Peer(launch({"--node", "other"})).run([] { EXPECT_NE(bind_any_port(), nullptr); });
+  Peer neighbour(launch({"--node", "full"}));
+  neighbour.run([] { EXPECT_EQ(bind_any_port(), nullptr); });
+  full.kill();
+  neighbour.run([] { EXPECT_NE(bind_any_port(), nullptr); });
+}
+
+TEST_F(Limit, AConnectionRequestWaitsForADescriptor) {
+  Peer server(launch());
+  const sockaddr_in address = server.run([] {
+    rdma_cm_id* listener = bind_any_port();
+    must(rdma_listen(listener, 1), "rdma_listen");
+    return listener->route.addr.src_sin;
+  });
+  static std::unique_ptr<LoweredLimit> shortage;
+  server.run([] { shortage.reset(new LoweredLimit(only_descriptors(0))); });
+  Peer client(launch());
+  client.run([address] {
+    rdma_cm_id* id = bind_any_port();
+    sockaddr_in to = address;
+    must(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&to), 1000), "rdma_resolve_addr");
+    ASSERT_EQ(next_cm_event(), RDMA_CM_EVENT_ADDR_RESOLVED);
+    must(rdma_resolve_route(id, 1000), "rdma_resolve_route");
+    ASSERT_EQ(next_cm_event(), RDMA_CM_EVENT_ROUTE_RESOLVED);
+    rdma_conn_param parameters{};
+    must(rdma_connect(id, &parameters), "rdma_connect");
+  });
+  EXPECT_TRUE(eventually([&] { return has_printed(); }));
+  server.run([] {
+    shortage.reset();
+    EXPECT_EQ(next_cm_event(), RDMA_CM_EVENT_CONNECT_REQUEST);
   });
 }
 

@@ -31,12 +31,12 @@ AdapterFacts examine_adapter(const Registry& registry, uint32_t slot) {
   }
   const std::unique_ptr<AdapterTables> tables = AdapterTables::open(registry, slot);
   if (!tables) return facts;
-  if (const auto use = tables->use(device::Pool::kTranslation)) {
+  if (const auto use = tables->usage(device::Pool::kTranslation)) {
     const bool buddy = tables->shape(device::Pool::kTranslation).placement == adapter::Placement::kBuddy;
-    facts.tables.push_back({buddy ? "mtt" : "pbl", use->used, use->entries});
+    facts.tables.push_back({buddy ? "mtt" : "pbl", use->used, use->size});
   }
-  if (const auto use = tables->use(device::Pool::kReceiveRings))
-    facts.tables.push_back({"recv_pool", use->used, use->entries});
+  if (const auto use = tables->usage(device::Pool::kReceiveRings))
+    facts.tables.push_back({"recv_pool", use->used, use->size});
   return facts;
 }
 
@@ -80,7 +80,7 @@ class Examiner {
   }
 
   [[nodiscard]] uint32_t slot_at(uint8_t position) const {
-    return member_.bindings[position % adapter::kMaxAdapters].adapter - 1;
+    return member_.bindings[position % adapter::kMaxAdapters].adapter.peek() - 1;
   }
 
   QpFacts examine(const device::QpRecord& qp) {
@@ -132,7 +132,7 @@ class Examiner {
 ProcessFacts examine_process(const Registry& registry, ProcessId process, const Member& member) {
   ProcessFacts facts{.pid = registry.pid_of(process)};
   for (const Binding& binding : member.bindings) {
-    if (const uint32_t adapter = binding.adapter; adapter != 0) facts.adapters.push_back(adapter - 1);
+    if (binding.owner.peek() == process) facts.adapters.push_back(binding.adapter.peek() - 1);
   }
   os::Fd segment = os::reopen(facts.pid, member.contact.segment, O_RDWR);
   facts.readable = static_cast<bool>(segment);
@@ -159,9 +159,11 @@ Census take_census(const Directory& directory) {
   registry->for_each_member([&](ProcessId process, const Member& member) {
     census.processes.push_back(examine_process(*registry, process, member));
   });
-  for (const Claim& claim : registry->claims().pool.used()) {
-    const ProcessId holder = claim.holder;
-    const Claim::Terms terms = claim.terms;
+  Claims& claims = registry->claims();
+  for (ClaimMap::Handle handle = 1; handle <= claims.map.ever_used.peek() && handle <= kMaxClaims; ++handle) {
+    const auto [holder, terms] = registry->read([&](os::Transaction& now) {
+      return std::pair{claims.map.in(now).holder(handle), now.get(claims.terms_of(handle))};
+    });
     if (holder == 0 || terms.kind != Claim::Kind::kListening || !registry->is_alive(holder)) continue;
     census.listeners.push_back(
         {string_of(terms.node), terms.address.ip.text(), terms.address.port, terms.space, registry->pid_of(holder)});

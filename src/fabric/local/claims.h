@@ -3,7 +3,7 @@
 
 #include "adapter/identity.h"
 #include "device/records.h"
-#include "fabric/local/shared_pool.h"
+#include "fabric/local/shared_map.h"
 
 namespace softhca::fabric {
 
@@ -25,8 +25,6 @@ struct SocketAddress {
 struct Claim {
   enum class Kind : uint8_t { kAddress, kBound, kListening };
 
-  os::Relaxed<device::ProcessId> holder;  // 0 while free
-
   struct Terms {
     Kind kind;
     bool reusable;
@@ -36,13 +34,19 @@ struct Claim {
     Terminus terminus;  // of an address
     uint64_t serial;    // of the id that has a port
     adapter::Text node;
-  } terms;
+  };
 };
 
+constexpr uint32_t kMaxClaims = 1 << 16;
+using ClaimMap = SharedMap<5, kMaxClaims>;
+
 struct Claims {
-  os::RobustMutex mutex;  // two processes must not both find a port free
-  uint32_t next_port;
-  SharedPool<Claim, 1 << 16> pool;
+  // Of the map's entry.
+  os::Stored<Claim::Terms>& terms_of(ClaimMap::Handle handle) { return terms.entries[(handle - 1) % kMaxClaims]; }
+
+  std::atomic<uint32_t> next_port;
+  ClaimMap map;
+  SharedPool<os::Stored<Claim::Terms>, kMaxClaims> terms;
 };
 
 }  // namespace softhca::fabric

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -24,21 +25,11 @@ class Directory {
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string file(std::string_view name) const { return path_ + '/' + std::string(name); }
 
-  // Held while joining or leaving, so that no fabric is cleared away between a newcomer's look and its claim.
-  class Gate {
-   public:
-    explicit Gate(const Directory& directory);
-    Gate(const Gate&) = delete;
-    Gate& operator=(const Gate&) = delete;
-    ~Gate();
-
-   private:
-    os::Fd root_;
-  };
-
-  // Removes each fabric of this user that has no member. A member holds a shared lock on the fabric's registry.
-  void clear_unused(const Gate& held) const;
-  void create(const Gate& held) const;
+  // Opens the fabric's registry, which is not cleared away while it is open or mapped. If nobody else has it, it is a
+  // new one that `format` has filled in.
+  [[nodiscard]] os::Fd join(const std::function<void(int file)>& format) const;
+  // Removes each fabric of this user that nobody has joined. Neither of these waits for another process.
+  void clear_unused() const;
 
   static constexpr std::string_view kRegistry = "registry";
   static constexpr std::string_view kSocketPrefix = "process-";

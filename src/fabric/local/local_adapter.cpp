@@ -3,20 +3,16 @@
 #include <sys/sysinfo.h>
 
 #include "adapter/registration.h"
+#include "fabric/local/reclaim.h"
 
 namespace softhca::fabric {
 namespace {
 
-// The slot that the adapter lives in, or else a free one. The search starts from the GUID, so that an adapter's LIDs
-// are as a rule the same from one run to the next.
-uint32_t find_slot(const Registry& registry, const std::vector<bool>& live, uint64_t guid) {
+std::optional<uint32_t> find_live(const Registry& registry, uint64_t guid) {
   for (uint32_t slot = 0; slot < kMaxLiveAdapters; ++slot) {
-    if (live[slot] && registry.adapter(slot).guid == guid) return slot;
+    if (registry.adapter(slot).is_live.peek() != 0 && registry.adapter(slot).guid == guid) return slot;
   }
-  for (uint32_t i = 0; i < kMaxLiveAdapters; ++i) {
-    if (const uint32_t slot = (guid % (kMaxLiveAdapters - 1) + i) % kMaxLiveAdapters; !live[slot]) return slot;
-  }
-  throw os::SetupError(ENOSPC, registry.directory().path() + " has as many adapters as a fabric takes");
+  return std::nullopt;
 }
 
 }  // namespace
@@ -24,16 +20,18 @@ uint32_t find_slot(const Registry& registry, const std::vector<bool>& live, uint
 uint64_t total_held(const Registry& registry, uint32_t adapter_slot, device::Resource resource) {
   uint64_t total = 0;
   registry.for_each_holder(adapter_slot, [&](ProcessId /*holder*/, const Binding& binding) {
-    total += binding.held[static_cast<size_t>(resource)];
+    total += binding.held[static_cast<size_t>(resource)].peek();
   });
   return total;
 }
 
 std::vector<bool> live_adapters(const Registry& registry) {
   std::vector<bool> live(kMaxLiveAdapters);
-  registry.for_each_member([&](ProcessId /*process*/, const Member& member) {
-    for (const Binding& binding : member.bindings) {
-      if (const uint32_t slot = binding.adapter - 1; slot < kMaxLiveAdapters) live[slot] = true;
+  registry.for_each_member([&](ProcessId process, Member& member) {
+    for (const Binding& binding : member.bindings_used()) {
+      const uint32_t slot = binding.adapter.peek() - 1;
+      if (binding.owner.peek() == process && slot < kMaxLiveAdapters && registry.adapter(slot).is_live.peek() != 0)
+        live[slot] = true;
     }
   });
   return live;
@@ -46,20 +44,76 @@ LocalAdapter::LocalAdapter(Registry& registry, MemberSocket& socket, ProcessId s
       self_(self),
       binding_(registry.member(self).bindings.at(position)),
       limits_(model.profile.limits) {
-  // Two processes must not both bring one adapter to life.
-  const Directory::Gate gate(registry.directory());
-  const uint64_t guid = adapter::node_guid(node, model);
-  const std::vector<bool> live = live_adapters(registry);
-  slot_ = find_slot(registry, live, guid);
-  if (!live[slot_]) bring_to_life(guid, model, node);
-  tables_ = AdapterTables::open(registry, slot_);
-  for (std::atomic<uint32_t>& held : binding_.held) held = 0;
-  binding_.adapter = slot_ + 1;
   std::atomic<uint32_t>& count = registry.member(self).binding_count;
   count = std::max(count.load(), position + 1);
+  reclaim(registry);
+  try {
+    bind(model, node);
+    tables_ = AdapterTables::open(registry, slot_, self);
+  } catch (const std::exception&) {
+    unbind(registry, binding_, self);
+    throw;
+  }
 }
 
-void LocalAdapter::bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& model, const std::string& node) {
+LocalAdapter::~LocalAdapter() { unbind(registry_, binding_, self_); }
+
+// Several processes may each fill a record for one adapter. The first to finish makes its own live, and the others then
+// bind to that one.
+void LocalAdapter::bind(const adapter::ResolvedAdapter& model, const std::string& node) {
+  const uint64_t guid = adapter::node_guid(node, model);
+  os::Word& born = registry_.adapters_born();
+  bool has_filled_one = false;
+  for (bool is_done = false; !is_done;) {
+    // The search is too long for a transaction, and holds as long as this count does.
+    const uint32_t born_before = registry_.read([&](os::Transaction& now) { return now.get(born); });
+    if (const std::optional<uint32_t> live = find_live(registry_, guid)) {
+      if (std::exchange(has_filled_one, false)) {
+        AdapterTables::remove(registry_, slot_);
+        unbind(registry_, binding_, self_);
+      }
+      slot_ = *live;
+      is_done = registry_.update([&](os::Transaction& now) {
+        const bool is_same = now.get(born) == born_before && now.get(registry_.adapter(slot_).is_live) != 0;
+        if (is_same) bind_to(slot_, now);
+        return is_same;
+      });
+      continue;
+    }
+    if (!std::exchange(has_filled_one, true)) {
+      bind_to_free_slot(guid);
+      fill_record(guid, model, node);
+    }
+    is_done = registry_.update([&](os::Transaction& now) {
+      if (now.get(born) != born_before) return false;
+      now.add(born, 1);
+      now.set(registry_.adapter(slot_).is_live, 1);
+      return true;
+    });
+  }
+}
+
+void LocalAdapter::bind_to(uint32_t slot, os::Transaction& now) {
+  now.add(registry_.adapter(slot).bindings, 1);
+  now.set(binding_.adapter, slot + 1);
+  now.set(binding_.owner, self_);
+}
+
+// The search starts from the GUID, so that an adapter's LIDs are as a rule the same from one run to the next.
+void LocalAdapter::bind_to_free_slot(uint64_t guid) {
+  for (uint32_t i = 0; i < kMaxLiveAdapters; ++i) {
+    slot_ = (guid % (kMaxLiveAdapters - 1) + i) % kMaxLiveAdapters;
+    const bool is_bound = registry_.update([&](os::Transaction& now) {
+      const bool is_free = now.get(registry_.adapter(slot_).bindings) == 0;
+      if (is_free) bind_to(slot_, now);
+      return is_free;
+    });
+    if (is_bound) return;
+  }
+  throw os::SetupError(ENOSPC, registry_.directory().path() + " has as many adapters as a fabric takes");
+}
+
+void LocalAdapter::fill_record(uint64_t guid, const adapter::ResolvedAdapter& model, const std::string& node) {
   const adapter::Profile& profile = model.profile;
   const adapter::Limits& limits = profile.limits;
   AdapterRecord& record = registry_.adapter(slot_);
@@ -87,20 +141,33 @@ void LocalAdapter::bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& 
                         {adapter::translation_shape(profile, ram), adapter::receive_pool_shape(profile)});
 }
 
-// Takes first and counts afterwards, so that two processes cannot both get the last one.
 bool LocalAdapter::take(device::Resource resource, uint32_t amount) {
   const auto kind = static_cast<size_t>(resource);
-  binding_.held[kind] += amount;
-  if (total_held(registry_, slot_, resource) <= registry_.adapter(slot_).limits[kind]) return true;
-  binding_.held[kind] -= amount;
-  return false;
+  AdapterRecord& record = registry_.adapter(slot_);
+  const auto take_if_left = [&](os::Transaction& now) {
+    if (uint64_t{now.get(record.used[kind])} + amount > record.limits[kind]) return false;
+    now.add(record.used[kind], amount);
+    now.add(binding_.held[kind], amount);
+    return true;
+  };
+  if (registry_.update(take_if_left)) return true;
+  reclaim(registry_);
+  return registry_.update(take_if_left);
+}
+
+void LocalAdapter::give_back(device::Resource resource, uint32_t amount) noexcept {
+  const auto kind = static_cast<size_t>(resource);
+  registry_.release([&](os::Transaction& now) {
+    now.subtract(registry_.adapter(slot_).used[kind], amount);
+    now.subtract(binding_.held[kind], amount);
+  });
 }
 
 device::Usage LocalAdapter::usage(device::Resource resource) {
   const auto kind = static_cast<size_t>(resource);
   device::Usage usage{registry_.adapter(slot_).limits[kind]};
   registry_.for_each_holder(slot_, [&](ProcessId holder, const Binding& binding) {
-    usage.used += usage.holders.emplace_back(holder, binding.held[kind]).second;
+    usage.used += usage.holders.emplace_back(holder, binding.held[kind].peek()).second;
   });
   return usage;
 }

@@ -5,25 +5,23 @@
 
 namespace softhca::fabric {
 
-// An adapter lives while some live member has a binding to it. Nothing else records that it exists.
+// An adapter lives while some member that is not gone has a binding to it.
 class LocalAdapter final : public device::Adapter {
  public:
   LocalAdapter(Registry& registry, MemberSocket& socket, ProcessId self, uint32_t position,
                const adapter::ResolvedAdapter& model, const std::string& node);
   LocalAdapter(const LocalAdapter&) = delete;
   LocalAdapter& operator=(const LocalAdapter&) = delete;
-  ~LocalAdapter() override { binding_.adapter = 0; }
+  ~LocalAdapter() override;
 
   [[nodiscard]] uint16_t lid(uint32_t port) const override { return registry_.lid(slot_, port); }
   [[nodiscard]] device::PortId port_id(uint32_t port) const override { return registry_.port_id(slot_, port); }
   bool take(device::Resource resource, uint32_t amount) override;
-  void give_back(device::Resource resource, uint32_t amount) noexcept override {
-    binding_.held[static_cast<size_t>(resource)] -= amount;
-  }
-  uint32_t allocate(device::Pool pool, uint64_t entries) override { return tables_->allocate(pool, entries, self_); }
-  void release(device::Pool pool, uint32_t handle) noexcept override { tables_->release(pool, handle, self_); }
+  void give_back(device::Resource resource, uint32_t amount) noexcept override;
+  uint32_t allocate(device::Pool pool, uint64_t entries) override { return tables_->allocate(pool, entries); }
+  void release(device::Pool pool, uint32_t handle) noexcept override { tables_->release(pool, handle); }
   device::Usage usage(device::Resource resource) override;
-  device::Usage usage(device::Pool pool) override { return tables_->usage(pool); }
+  device::Usage usage(device::Pool pool) override { return tables_->usage(pool).value(); }
 
   std::unique_ptr<device::Hold> attach(const device::Gid& group, uint32_t qp_num) override {
     return hold_group(registry_, holding(), group, qp_num, limits_);
@@ -31,7 +29,11 @@ class LocalAdapter final : public device::Adapter {
   std::unique_ptr<device::Hold> open_xrc_domain(std::optional<device::Inode> file, int flags) override {
     return hold_xrc_domain(registry_, holding(), file, flags);
   }
-  std::unique_ptr<device::XrcTargetHold> open_xrc_target(uint32_t domain, std::optional<uint32_t> qp_num) override {
+  std::unique_ptr<device::XrcTargetHold> create_xrc_target(uint32_t domain,
+                                                           std::span<const device::PortRecord> ports) override {
+    return xrc_targets_.create(holding(), domain, ports);
+  }
+  std::unique_ptr<device::XrcTargetHold> open_xrc_target(uint32_t domain, uint32_t qp_num) override {
     return xrc_targets_.open(holding(), domain, qp_num);
   }
   [[nodiscard]] uint32_t xrc_events() const override { return registry_.adapter(slot_).xrc_events; }
@@ -44,7 +46,10 @@ class LocalAdapter final : public device::Adapter {
  private:
   void wake_holders();
   [[nodiscard]] Holding holding() const { return {.adapter = slot_, .holder = self_}; }
-  void bring_to_life(uint64_t guid, const adapter::ResolvedAdapter& model, const std::string& node);
+  void bind(const adapter::ResolvedAdapter& model, const std::string& node);
+  void bind_to(uint32_t slot, os::Transaction& now);
+  void bind_to_free_slot(uint64_t guid);
+  void fill_record(uint64_t guid, const adapter::ResolvedAdapter& model, const std::string& node);
 
   Registry& registry_;
   MemberSocket& socket_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fabric/local/directory.h"
+#include "fabric/local/registry.h"
 
 namespace softhca::fabric {
 
@@ -12,5 +12,8 @@ struct Delivery {
 
 // Tells every process that is on the fabric now, and waits a while for them to have acted on it.
 Delivery post_notice(const Directory& directory, std::string_view text);
+
+// Gives `take` each notice that this member has not read. It returns whether that one applies, and may be null.
+void read_notices(const Registry& registry, device::ProcessId self, bool (*take)(std::string_view text));
 
 }  // namespace softhca::fabric

@@ -2,17 +2,27 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
 
 #include <cstring>
 
 namespace softhca::fabric {
 namespace {
 
-// Each member locks the byte that has its slot's number. The kernel drops such a lock only when the process's last
-// thread has gone, does not pass it to a child, and tells who holds it in the asker's PID namespace.
-struct flock byte_lock(uint32_t slot, uint32_t slots = 1) {
-  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = slots};
+// Each member locks the byte that has its slot's number, and then the one that has its id. The kernel drops such a lock
+// only when the process's last thread has gone, does not pass it to a child, and tells who holds it in the asker's PID
+// namespace. With the first alone, a newcomer that had stopped before changing the id would pass for its predecessor.
+struct flock byte_lock(uint32_t first, uint32_t bytes = 1) {
+  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = first, .l_len = bytes};
+}
+
+bool try_lock(int fd, struct flock lock) { return fcntl(fd, F_SETLK, &lock) == 0; }
+
+// The file is sparse, and touching a hole on a full disk raises SIGBUS.
+void back_bytes(const Directory& directory, int file, size_t offset, size_t length) {
+  if (fallocate(file, 0, static_cast<off_t>(offset), static_cast<off_t>(length)) != 0 &&
+      (errno == ENOSPC || errno == EDQUOT)) {
+    os::fail_setup("cannot extend " + directory.file(Directory::kRegistry));
+  }
 }
 
 // Asked on behalf of the open file, so that this process's own lock is seen too.
@@ -45,22 +55,18 @@ void set_joined(const Registry* registry) {
 
 }  // namespace
 
-Registry::Registry(Directory directory) : directory_(std::move(directory)), joins_(true) {
-  const std::string path = directory_.file(Directory::kRegistry);
-  const Directory::Gate gate(directory_);
-  directory_.clear_unused(gate);
-  directory_.create(gate);
-  file_ = os::set_aside(os::Fd(open(path.c_str(), kOpenRegistry | O_CREAT, S_IRUSR | S_IWUSR)));
-  if (!file_ || flock(file_.get(), LOCK_SH) != 0) os::fail_setup("cannot open " + path);
-  if (os::file_size(file_.get()) == 0) create_file();
-  map_file();
+Registry::Registry(const Directory& directory)
+    : Registry(directory, directory.join([&](int file) { format(directory, file); }), true) {
   set_joined(this);
 }
 
-Registry::Registry(Directory directory, os::Fd file)
-    : directory_(std::move(directory)), joins_(false), file_(std::move(file)) {
-  map_file();
-}
+Registry::Registry(Directory directory, os::Fd file, bool joins)
+    : directory_(std::move(directory)),
+      joins_(joins),
+      file_(std::move(file)),
+      window_(map_file()),
+      layout_(reinterpret_cast<Layout*>(window_.data())),
+      transactions_({window_.data(), sizeof(Layout)}, layout_->logs) {}
 
 std::unique_ptr<Registry> Registry::observe(const Directory& directory) {
   const std::string path = directory.file(Directory::kRegistry);
@@ -68,7 +74,7 @@ std::unique_ptr<Registry> Registry::observe(const Directory& directory) {
   if (!file && errno != ENOENT) os::fail_setup("cannot open " + path);
   // A file that was left from before a reboot shows members that are not there.
   if (!file || !holder_of(file.get(), byte_lock(0, kMaxMembers))) return nullptr;
-  return std::unique_ptr<Registry>(new Registry(directory, std::move(file)));
+  return std::unique_ptr<Registry>(new Registry(directory, std::move(file), false));
 }
 
 void Registry::look(const Directory& directory, const std::function<void(const Registry&)>& visit) {
@@ -78,43 +84,39 @@ void Registry::look(const Directory& directory, const std::function<void(const R
   if (const std::unique_ptr<Registry> observed = observe(directory)) visit(*observed);
 }
 
-void Registry::map_file() {
-  check_stamp();
-  window_ = os::Window(file_.get(), 0, sizeof(Layout));
-  layout_ = reinterpret_cast<Layout*>(window_.data());
-}
-
 Registry::~Registry() {
   if (joins_) set_joined(nullptr);
   window_ = {};
   file_.reset();
   if (!joins_) return;
   try {
-    directory_.clear_unused(Directory::Gate(directory_));
+    directory_.clear_unused();
   } catch (const std::exception&) {
     // The next run clears it.
   }
 }
 
-void Registry::create_file() {
-  const std::string path = directory_.file(Directory::kRegistry);
-  if (!os::resize_file(file_.get(), sizeof(Layout))) {
+void Registry::format(const Directory& directory, int file) {
+  const std::string path = directory.file(Directory::kRegistry);
+  if (!os::resize_file(file, sizeof(Layout))) {
     os::fail_setup(fmt::format("cannot make {} {} MiB long (see ulimit -f)", path, (sizeof(Layout) >> 20) + 1));
   }
-  for (const size_t counter : {offsetof(Layout, shared_objects), offsetof(Layout, shared_objects.holds),
-                               offsetof(Layout, shared_objects.xrc_targets)}) {
-    back(os::pointer_to(counter), sizeof(uint32_t));
-  }
-  back(os::pointer_to(offsetof(Layout, claims)), offsetof(Claims, pool.entries));
-  back(nullptr, offsetof(Layout, traffic.tallies.entries));
+  const auto back_between = [&](size_t from, size_t to) { back_bytes(directory, file, from, to - from); };
+  back_between(0, offsetof(Layout, traffic.blocks.entries));
+  back_between(offsetof(Layout, shared_objects), offsetof(Layout, shared_objects.holds.nodes.entries));
+  back_between(offsetof(Layout, shared_objects.xrc_targets), offsetof(Layout, shared_objects.xrc_targets.entries));
+  back_between(offsetof(Layout, claims), offsetof(Layout, claims.map.nodes.entries));
+  back_between(offsetof(Layout, claims.terms), offsetof(Layout, claims.terms.entries));
+  back_between(offsetof(Layout, logs), offsetof(Layout, logs.logs));
   const Stamp stamp{device::kLayoutVersion, {SOFTHCA_VERSION}};
-  if (!os::write_at(file_.get(), 0, os::address_of(&stamp), sizeof stamp)) os::fail_setup("cannot write " + path);
+  if (!os::write_at(file, 0, os::address_of(&stamp), sizeof stamp)) os::fail_setup("cannot write " + path);
 }
 
-void Registry::check_stamp() const {
+os::Window Registry::map_file() const {
   Stamp stamp{};
   os::require(os::read_at(file_.get(), 0, os::address_of(&stamp), sizeof stamp), ENOENT);
-  if (stamp.layout_version == device::kLayoutVersion && os::file_size(file_.get()) == sizeof(Layout)) return;
+  if (stamp.layout_version == device::kLayoutVersion && os::file_size(file_.get()) == sizeof(Layout))
+    return {file_.get(), 0, sizeof(Layout)};
   stamp.release.back() = '\0';
   throw os::SetupError(EPROTO,
                        fmt::format("{} is in use by softhca {:?} (layout {}), and this is softhca {} (layout {}); "
@@ -123,12 +125,8 @@ void Registry::check_stamp() const {
                                    SOFTHCA_VERSION, device::kLayoutVersion));
 }
 
-// The file is sparse, and touching a hole on a full disk raises SIGBUS.
 void Registry::back(const void* start, size_t length) const {
-  const auto offset = static_cast<off_t>(os::address_of(start) - os::address_of(layout_));
-  if (fallocate(file_.get(), 0, offset, static_cast<off_t>(length)) != 0 && (errno == ENOSPC || errno == EDQUOT)) {
-    os::fail_setup("cannot extend " + directory_.file(Directory::kRegistry));
-  }
+  back_bytes(directory_, file_.get(), os::address_of(start) - os::address_of(layout_), length);
 }
 
 std::string Registry::socket_path(ProcessId process) const {
@@ -136,22 +134,22 @@ std::string Registry::socket_path(ProcessId process) const {
 }
 
 ProcessId Registry::reserve(const Contact& contact) {
-  const Directory::Gate gate(directory_);
-  if (places_used() == 0) claims().mutex.initialise();
   for (uint32_t slot = 0; slot < kMaxMembers; ++slot) {
     Member& place = layout_->members[slot];
     if (slot >= places_used()) back(&place, sizeof place);
-    struct flock lock = byte_lock(slot);
-    if (place.life.held() || fcntl(file_.get(), F_SETLK, &lock) != 0) continue;
-    const ProcessId generation = std::max<ProcessId>((place.id / kMaxMembers + 1) * kMaxMembers, kMaxMembers);
-    place.id = generation + slot;
+    // And again afterwards: a member that has come meanwhile has lost its lock if its program closed our descriptors.
+    if (place.life.held() || !try_lock(file_.get(), byte_lock(slot)) || place.life.held()) continue;
+    const ProcessId id = std::max<ProcessId>((place.id / kMaxMembers + 1) * kMaxMembers, kMaxMembers) + slot;
+    if (!try_lock(file_.get(), byte_lock(id))) os::fail_setup("cannot lock " + directory_.file(Directory::kRegistry));
+    back(&layout_->logs.logs[slot], sizeof layout_->logs.logs[slot]);
+    transactions_.write_as(slot);
+    place.id = id;
     place.life.initialise();
     place.contact = contact;
-    place.notices_read = board().posted.load();
-    place.binding_count = 0;
-    for (Binding& binding : place.bindings) binding.adapter = 0;
-    layout_->places_used = std::max(places_used(), slot + 1);
-    return generation + slot;
+    place.notices_read = notices_posted();
+    for (uint32_t used = places_used(); used <= slot && !layout_->places_used.compare_exchange_weak(used, slot + 1);) {
+    }
+    return id;
   }
   throw os::SetupError(
       EUSERS, fmt::format("{} already has {} processes, the most that a fabric takes", directory_.path(), kMaxMembers));
@@ -165,11 +163,11 @@ void Registry::leave(ProcessId self) {
 }
 
 bool Registry::is_gone(ProcessId process) const {
-  return !is_alive(process) && (member(process).id != process || !holder_of(file_.get(), byte_lock(slot_of(process))));
+  return !is_alive(process) && (member(process).id != process || !holder_of(file_.get(), byte_lock(process)));
 }
 
 pid_t Registry::pid_of(ProcessId process) const {
-  const pid_t pid = holder_of(file_.get(), byte_lock(slot_of(process))).value_or(0);
+  const pid_t pid = holder_of(file_.get(), byte_lock(process)).value_or(0);
   return member(process).id == process ? pid : 0;
 }
 
@@ -209,22 +207,33 @@ PortTotals* Registry::totals_of(device::PortId port) const {
   return is_out(near) || (far != kOtherHost && is_out(far));
 }
 
-Tally* Registry::claim_tally(ProcessId self) {
-  auto& pool = traffic().tallies;
-  for (uint32_t index = next_tally_; index < pool.used().size() || extend(pool); ++index) {
-    Tally& tally = pool.entries[index];
-    ProcessId owner = tally.owner;
-    if ((owner != 0 && !is_gone(owner)) || !tally.owner.compare_exchange_strong(owner, self)) continue;
-    next_tally_ = index + 1;
-    return &tally;
+// A process keeps its blocks until it is gone, and looks at each of the others once.
+void Registry::claim_tally_block(ProcessId self) {
+  auto& pool = traffic().blocks;
+  // So that releasing cannot fail.
+  free_tallies_.reserve(std::bit_ceil((own_blocks_ + 1) * TallyBlock::kTallies));
+  for (; free_tallies_.empty() && next_block_ < pool.entries.size(); ++next_block_) {
+    extend(pool, next_block_);
+    TallyBlock& block = pool.entries[next_block_];
+    ProcessId owner = block.owner;
+    if ((owner != 0 && !is_gone(owner)) || !block.owner.compare_exchange_strong(owner, self)) continue;
+    ++own_blocks_;
+    for (Tally& tally : block.tallies) free_tallies_.push_back(&tally);
   }
-  next_tally_ = pool.used().size();
-  return nullptr;
+}
+
+Tally* Registry::claim_tally(ProcessId self) {
+  const std::lock_guard lock(tally_mutex_);
+  if (free_tallies_.empty()) claim_tally_block(self);
+  if (free_tallies_.empty()) return nullptr;
+  Tally* tally = free_tallies_.back();
+  free_tallies_.pop_back();
+  return tally;
 }
 
 void Registry::release_tally(Tally& tally) {
-  tally.owner = 0;
-  next_tally_ = std::min<uint32_t>(next_tally_, &tally - traffic().tallies.entries.data());
+  const std::lock_guard lock(tally_mutex_);
+  free_tallies_.push_back(&tally);
 }
 
 // Numbers go round, so that one which a peer still remembers is not soon another QP's.

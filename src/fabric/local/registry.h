@@ -1,8 +1,9 @@
 // The one file that all processes of a fabric share: who is a member, which adapters exist, and whose each QP number
-// is.
+// is. It has no lock: what must change together is changed by a transaction.
 #pragma once
 
 #include <functional>
+#include <mutex>
 
 #include "device/fabric.h"
 #include "fabric/local/claims.h"
@@ -15,15 +16,14 @@ namespace softhca::fabric {
 
 using device::ProcessId;
 
-constexpr uint32_t kMaxMembers = 1024;
 constexpr uint32_t kMaxLiveAdapters = 1024;
+constexpr uint32_t kMaxXrcTargets = 1 << 13;
 
-constexpr uint32_t slot_of(ProcessId process) { return process % kMaxMembers; }
-
-// A member's hold on an adapter. Only that member writes it, so what it holds comes back by its death alone.
+// A member's hold on an adapter, and its share of the limits.
 struct Binding {
-  std::atomic<uint32_t> adapter;  // its slot plus 1; 0 if there is none
-  std::array<std::atomic<uint32_t>, device::kResources> held;
+  os::Word owner;    // 0 if there is none
+  os::Word adapter;  // its slot plus 1
+  std::array<os::Word, device::kResources> held;
 };
 
 struct alignas(os::kCacheLine) Member {
@@ -31,9 +31,12 @@ struct alignas(os::kCacheLine) Member {
   std::atomic<ProcessId> id;
   alignas(os::kCacheLine) Contact contact;
   std::atomic<uint32_t> notices_read;
-  std::atomic<uint32_t> binding_count;
+  std::atomic<uint32_t> binding_count;  // the most that any process in this place has had
   std::array<Binding, adapter::kMaxAdapters> bindings;
 
+  [[nodiscard]] std::span<Binding> bindings_used() {
+    return std::span(bindings).first(std::min(binding_count.load(), adapter::kMaxAdapters));
+  }
   // In this order: a newcomer to the place changes the id before it takes the mutex.
   [[nodiscard]] bool is(ProcessId process) const { return life.held() && id == process; }
 };
@@ -43,18 +46,24 @@ struct PortOutages {
   std::atomic<uint32_t> times_down;
 };
 
-// What `softhca inject` has to say. The gate orders its writers, and `posted` publishes a notice.
+// What `softhca inject` has to say.
 struct NoticeBoard {
+  using Text = std::array<char, 256>;
   struct Notice {
-    std::array<char, 256> text;
-    std::atomic<uint32_t> takers;  // the processes that it applies to
+    os::Stored<Text> text;
+    os::Word takers;  // the processes that it applies to
   };
-  std::atomic<uint32_t> posted;
+  os::Word posted;
   std::array<Notice, 64> notices;
 };
 
+// The process that binds to a free record fills in the plain fields, and then makes it live.
 struct AdapterRecord {
-  uint64_t guid;
+  os::Word bindings;
+  os::Word is_live;
+  std::array<os::Word, device::kResources> used;
+  os::Word groups;
+  os::Relaxed<uint64_t> guid;
   std::atomic<uint32_t> lives;  // how many adapters have had this slot
   bool has_lids;
   std::atomic<bool> failed;
@@ -70,33 +79,30 @@ struct AdapterRecord {
 struct TrafficRecord {
   std::atomic<uint32_t> settlements_begun;
   std::atomic<uint32_t> settlements_ended;
-  SharedPool<Tally, 1 << 17> tallies;
+  SharedPool<TallyBlock, (1 << 17) / TallyBlock::kTallies> blocks;
 };
 
 // See holds.h.
-struct HoldRecord {
-  struct State {
-    ProcessId holder;
-    uint32_t uses;
-  };
-  std::atomic<State> state;  // storing it publishes the rest
-  std::array<os::Relaxed<uint64_t>, 2> key;
-  os::Relaxed<uint32_t> value;
-  os::Relaxed<uint16_t> adapter;
-  os::Relaxed<uint8_t> kind;
-};
+using HoldMap = SharedMap<7, 1 << 16>;
 
 struct XrcTargetEntry {
   device::XrcTargetRecord record;
-  uint32_t uses;
+  os::Word uses;
+  os::Word next_free;
+  os::Word is_closing;  // its last holder is leaving, so nobody else may open it
+  os::Word revision;    // of the settings
+  os::Stored<device::XrcTargetSettings> settings;
+  std::atomic<uint32_t> revision_in_effect;
   os::Relaxed<uint32_t> adapter;
-  os::Relaxed<uint32_t> hold;  // where a hold on it was last seen
+  os::Relaxed<HoldMap::Handle> hold;  // where a hold on it was last seen
 };
 
 struct SharedObjects {
-  std::atomic<uint32_t> xrc_domains;
-  SharedPool<HoldRecord, 1 << 16> holds;
-  SharedPool<XrcTargetEntry, 1 << 13> xrc_targets;
+  os::Word xrc_domains;
+  os::Word targets_used;
+  os::Word first_free_target;  // its index plus 1
+  HoldMap holds;
+  SharedPool<XrcTargetEntry, kMaxXrcTargets> xrc_targets;
 };
 
 struct QpOwner {
@@ -108,8 +114,8 @@ struct QpOwner {
 class Registry final : public device::Membership {
  public:
   // For a process that will be a member. It creates the fabric if need be.
-  explicit Registry(Directory directory);
-  // For one that only looks, and waits for no lock. Null if the fabric has no member.
+  explicit Registry(const Directory& directory);
+  // For one that only looks. Null if the fabric has no member.
   static std::unique_ptr<Registry> observe(const Directory& directory);
   // The same for a process that may be a member, or become one: closing a second descriptor would drop its lock.
   static void look(const Directory& directory, const std::function<void(const Registry&)>& visit);
@@ -125,6 +131,25 @@ class Registry final : public device::Membership {
   void enter(ProcessId self);
   void leave(ProcessId self);
 
+  // See os/transaction.h. Only a process that has a place can update.
+  template <class Body>
+  auto read(Body body) const {
+    return transactions_.read(body);
+  }
+  template <class Body>
+  auto update(Body body) const {
+    return transactions_.update(body);
+  }
+  // An update that gives something back. Only damaged memory can make it fail, and a destructor has nobody to tell.
+  template <class Body>
+  void release(Body body) const noexcept {
+    try {
+      transactions_.update(body);
+    } catch (const std::exception&) {
+      // It stays taken.
+    }
+  }
+
   [[nodiscard]] Member& member(ProcessId process) const { return layout_->members[slot_of(process)]; }
   [[nodiscard]] bool is_alive(ProcessId process) const override { return member(process).is(process); }
   [[nodiscard]] bool is_gone(ProcessId process) const override;
@@ -135,8 +160,8 @@ class Registry final : public device::Membership {
   template <class Visit>
   void for_each_holder(uint32_t slot, Visit visit) const {
     for_each_member([&](ProcessId process, Member& place) {
-      for (uint32_t i = 0; i < std::min(place.binding_count.load(), adapter::kMaxAdapters); ++i) {
-        if (place.bindings[i].adapter == slot + 1) visit(process, place.bindings[i]);
+      for (Binding& binding : place.bindings_used()) {
+        if (binding.adapter.peek() == slot + 1 && binding.owner.peek() == process) visit(process, binding);
       }
     });
   }
@@ -150,6 +175,8 @@ class Registry final : public device::Membership {
   [[nodiscard]] uint32_t places_used() const { return std::min(layout_->places_used.load(), kMaxMembers); }
 
   [[nodiscard]] AdapterRecord& adapter(uint32_t slot) const { return layout_->adapters.at(slot); }
+  // It counts each adapter that is made live.
+  [[nodiscard]] os::Word& adapters_born() const { return layout_->adapters_born; }
 
   // Ports count from 1.
   [[nodiscard]] uint16_t lid(uint32_t slot, uint32_t port) const;
@@ -164,6 +191,9 @@ class Registry final : public device::Membership {
   // Until it is set, no port needs a look.
   [[nodiscard]] std::atomic<bool>& has_had_outage() const { return layout_->has_had_outage; }
   [[nodiscard]] NoticeBoard& board() const { return layout_->board; }
+  [[nodiscard]] uint32_t notices_posted() const {
+    return read([&](os::Transaction& now) { return now.get(board().posted); });
+  }
 
   [[nodiscard]] TrafficRecord& traffic() const { return layout_->traffic; }
   // Null if all are taken.
@@ -173,14 +203,14 @@ class Registry final : public device::Membership {
   [[nodiscard]] SharedObjects& shared_objects() const { return layout_->shared_objects; }
 
   [[nodiscard]] Claims& claims() const { return layout_->claims; }
-  // Makes one more entry usable. False if the pool is at its capacity.
+  // Makes the entries up to that one usable. Throws ENOMEM if the pool has no such entry.
   template <class Pool>
-  bool extend(Pool& pool) const {
-    uint32_t count = pool.count;
-    if (count >= pool.entries.size()) return false;
-    back(&pool.entries[count], sizeof pool.entries[count]);
-    pool.count.compare_exchange_strong(count, count + 1);
-    return true;
+  void extend(Pool& pool, uint32_t index) const {
+    os::require(index < pool.entries.size(), ENOMEM);
+    for (uint32_t count = pool.count; count <= index; count = pool.count) {
+      back(&pool.entries[count], sizeof pool.entries[count]);
+      pool.count.compare_exchange_strong(count, count + 1);
+    }
   }
 
   uint32_t bind_qp(QpOwner owner);
@@ -209,29 +239,36 @@ class Registry final : public device::Membership {
     std::atomic<uint64_t> qps_bound;
     std::atomic<uint32_t> qps_backed;
     alignas(os::kCacheLine) std::atomic<bool> has_had_outage;
+    os::Word adapters_born;
     NoticeBoard board;
     std::array<AdapterRecord, kMaxLiveAdapters> adapters;
     TrafficRecord traffic;
     SharedObjects shared_objects;
     Claims claims;
     std::array<Member, kMaxMembers> members;
+    os::RedoLogs<kMaxMembers, 256> logs;
     std::array<std::atomic<QpOwner>, kQpNumbers> qps;
   };
 
-  Registry(Directory directory, os::Fd file);
+  Registry(Directory directory, os::Fd file, bool joins);
 
-  bool take_qp_entry(uint32_t entry, QpOwner owner);
-  void map_file();
-  void create_file();
-  void check_stamp() const;
+  static void format(const Directory& directory, int file);
+  [[nodiscard]] os::Window map_file() const;
   void back(const void* start, size_t length) const;
+  bool take_qp_entry(uint32_t entry, QpOwner owner);
+  void claim_tally_block(ProcessId self);
 
   Directory directory_;
   bool joins_;
   os::Fd file_;
   os::Window window_;
-  Layout* layout_ = nullptr;
-  std::atomic<uint32_t> next_tally_{0};  // those before it were taken, when this process last looked
+  Layout* layout_;
+  os::Transactions transactions_;
+
+  std::mutex tally_mutex_;   // threads create and destroy links concurrently
+  uint32_t next_block_ = 0;  // those before it were taken when this process looked
+  uint32_t own_blocks_ = 0;
+  std::vector<Tally*> free_tallies_;
 };
 
 }  // namespace softhca::fabric

@@ -106,10 +106,12 @@ PortTraffic measure_port(const Registry& registry, device::PortId port) {
       accumulate(sum.sent, totals->sent);
       accumulate(sum.received, totals->received);
     }
-    for (const Tally& tally : traffic.tallies.used()) {
-      for_each_share(tally, [&](device::PortId owner, bool was_sent, const Flow<Tally::Count>& flow) {
-        if (owner == port) accumulate(was_sent ? sum.sent : sum.received, flow);
-      });
+    for (const TallyBlock& block : traffic.blocks.used()) {
+      for (const Tally& tally : block.tallies) {
+        for_each_share(tally, [&](device::PortId owner, bool was_sent, const Flow<Tally::Count>& flow) {
+          if (owner == port) accumulate(was_sent ? sum.sent : sum.received, flow);
+        });
+      }
     }
     if (traffic.settlements_begun == ended) break;
   }

@@ -25,12 +25,19 @@ struct PortTotals {
 struct alignas(os::kCacheLine) Tally {
   using Count = os::Relaxed<uint64_t>;
 
-  std::atomic<device::ProcessId> owner;
   os::Relaxed<device::PortId> near;
   os::Relaxed<device::PortId> far;
   Flow<Count> sent;
   Flow<Count> delivered;
   Flow<Count> fetched;
+};
+
+// What a process claims at once.
+struct TallyBlock {
+  static constexpr size_t kTallies = 16;
+
+  std::atomic<device::ProcessId> owner;
+  std::array<Tally, kTallies> tallies;
 };
 
 // One link's tally.

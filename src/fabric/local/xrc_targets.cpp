@@ -1,95 +1,147 @@
 #include "fabric/local/xrc_targets.h"
 
+#include <list>
+
 #include "device/announcement.h"
 
 namespace softhca::fabric {
 namespace {
 
-constexpr auto kTargetKind = Holding::Kind::kXrcTarget;
-constexpr uint32_t kMaxTargets = std::tuple_size_v<decltype(SharedObjects::xrc_targets.entries)>;
 constexpr uint32_t kFirstTargetNumber = 0x800000;
 // Each entry goes through so many numbers, so that one which a peer remembers is not soon another target's.
 constexpr uint32_t kNumbersPerTarget = 512;
+
+Holding target_holding(uint32_t qp_num, Holding base = {}) {
+  return {Holding::Kind::kXrcTarget, {qp_num}, base.adapter, qp_num, base.holder};
+}
+
+XrcTargetEntry& entry_of(const Registry& registry, uint32_t qp_num) {
+  return registry.shared_objects().xrc_targets.entries[qp_num % kMaxXrcTargets];
+}
+
+// Returns the number of a target that has no holder yet.
+uint32_t take_free_entry(const Registry& registry, os::Transaction& now) {
+  SharedObjects& objects = registry.shared_objects();
+  const uint32_t free = now.get(objects.first_free_target);
+  const uint32_t index = free != 0 ? free - 1 : now.get(objects.targets_used);
+  registry.extend(objects.xrc_targets, index);
+  XrcTargetEntry& entry = objects.xrc_targets.entries[index];
+  free != 0 ? now.set(objects.first_free_target, now.get(entry.next_free)) : now.add(objects.targets_used, 1);
+  now.add(entry.uses, 1);
+  now.set(entry.is_closing, 0);
+  now.set(entry.revision, 0);
+  now.set(entry.settings, device::XrcTargetSettings{});
+  return kFirstTargetNumber + (now.get(entry.uses) - 1) % kNumbersPerTarget * kMaxXrcTargets + index;
+}
 
 }  // namespace
 
 class XrcTargets::Handle final : public device::XrcTargetHold {
  public:
-  Handle(XrcTargets& targets, const Directory::Gate& gate, const Holding& holding)
-      : targets_(targets),
-        entry_(targets.registry_.shared_objects().xrc_targets.entries[holding.value % kMaxTargets]),
-        number_(holding.value),
-        hold_(std::in_place, targets.registry_, gate, holding) {}
+  Handle(XrcTargets& targets, const std::function<Holds::Handle(os::Transaction&)>& take)
+      : targets_(targets), hold_(targets.registry_, take), entry_(entry_of(targets.registry_, hold_.number())) {}
 
-  [[nodiscard]] uint32_t number() const override { return number_; }
+  [[nodiscard]] uint32_t number() const override { return hold_.number(); }
   [[nodiscard]] device::XrcTargetRecord& record() const override { return entry_.record; }
   void publish_events() override { targets_.publish_events(entry_); }
 
+  [[nodiscard]] std::pair<device::XrcTargetSettings, uint32_t> settings() const override {
+    return targets_.settings_of(entry_);
+  }
+
+  bool replace_settings(const device::XrcTargetSettings& settings, uint32_t revision) override {
+    return targets_.registry_.update([&](os::Transaction& now) {
+      if (now.get(entry_.revision) != revision) return false;
+      now.set(entry_.settings, settings);
+      now.set(entry_.revision, revision + 1);
+      return true;
+    });
+  }
+
   bool leave_unless_last() override {
-    // Of two that leave at once, one must find itself the last.
-    const Directory::Gate gate(targets_.registry_.directory());
-    uint32_t holds = 0;
-    for_each_hold(targets_.registry_, kTargetKind, [&](const Holding& one) { holds += one.value == number_ ? 1 : 0; });
-    if (holds > 1) {
-      hold_.reset();
-    } else {
-      entry_.record.qp.qp_num = 0;
-    }
-    return !hold_;
+    if (hold_.leave_unless_last([&](os::Transaction& now) { now.set(entry_.is_closing, 1); })) return true;
+    entry_.record.qp.qp_num = 0;
+    return false;
   }
 
  private:
   XrcTargets& targets_;
+  LocalHold hold_;
   XrcTargetEntry& entry_;
-  uint32_t number_;
-  std::optional<LocalHold> hold_;
 };
 
-XrcTargetEntry* XrcTargets::find(uint32_t qp_num) const {
-  const std::span entries = registry_.shared_objects().xrc_targets.used();
-  if (qp_num < kFirstTargetNumber || qp_num % kMaxTargets >= entries.size()) return nullptr;
-  XrcTargetEntry& entry = entries[qp_num % kMaxTargets];
-  if (entry.record.qp.qp_num != qp_num) return nullptr;
-  const auto holds_it = [&](const Holding& holding) { return holding.kind == kTargetKind && holding.value == qp_num; };
-  if (const std::optional<Holding> last = read_hold(registry_, entry.hold); last && holds_it(*last)) return &entry;
-  uint32_t index = 0;
-  if (!find_hold(registry_, kTargetKind, index, holds_it)) return nullptr;
-  entry.hold = index;
-  return &entry;
+std::pair<device::XrcTargetSettings, uint32_t> XrcTargets::settings_of(const XrcTargetEntry& entry) const {
+  return registry_.read([&](os::Transaction& now) {
+    return std::pair{now.get(entry.settings), now.get(entry.revision)};
+  });
 }
 
-// Under the gate. Returns the number.
-uint32_t XrcTargets::create(const Holding& base, uint32_t domain) {
-  auto& pool = registry_.shared_objects().xrc_targets;
-  std::vector<bool> held(kMaxTargets);
-  for_each_hold(registry_, kTargetKind, [&](const Holding& holding) { held[holding.value % kMaxTargets] = true; });
-  for (uint32_t index = 0; index < pool.used().size() || registry_.extend(pool); ++index) {
-    if (held[index]) continue;
-    XrcTargetEntry& entry = pool.entries[index];
+bool XrcTargets::is_configured(const XrcTargetEntry& entry) const {
+  return registry_.read([&](os::Transaction& now) { return now.get(entry.revision); }) == entry.revision_in_effect;
+}
+
+XrcTargetEntry* XrcTargets::find(os::Transaction& now, uint32_t qp_num) const {
+  if (qp_num < kFirstTargetNumber || qp_num % kMaxXrcTargets >= now.get(registry_.shared_objects().targets_used))
+    return nullptr;
+  XrcTargetEntry& entry = entry_of(registry_, qp_num);
+  if (entry.record.qp.qp_num != qp_num || now.get(entry.is_closing) != 0) return nullptr;
+  const Holds holds(registry_, now);
+  if (const Holds::Handle hint = entry.hold; hint != 0) {
+    const Holding last = holds.at(hint);
+    if (last.kind == Holding::Kind::kXrcTarget && last.value == qp_num && last.holder != 0 &&
+        registry_.is_alive(last.holder))
+      return &entry;
+  }
+  const Holds::Handle found = holds.find({Holding::Kind::kXrcTarget, {qp_num}});
+  entry.hold = found;
+  return found != 0 ? &entry : nullptr;
+}
+
+XrcTargetEntry* XrcTargets::find(uint32_t qp_num) const {
+  return registry_.read([&](os::Transaction& now) { return find(now, qp_num); });
+}
+
+device::PortId XrcTargets::port_of(uint32_t qp_num) const {
+  const XrcTargetEntry* entry = find(qp_num);
+  if (entry == nullptr) return 0;
+  return (is_configured(*entry) ? entry->record.port : settings_of(*entry).first.port_in(entry->record)).id;
+}
+
+std::unique_ptr<device::XrcTargetHold> XrcTargets::create(Holding base, uint32_t domain,
+                                                          std::span<const device::PortRecord> ports) {
+  // Entries whose last holder died, and left them to a responder that is still at work.
+  std::list<std::unique_ptr<Handle>> busy;
+  for (;;) {
+    auto handle = std::make_unique<Handle>(*this, [&](os::Transaction& now) {
+      return Holds(registry_, now).take(target_holding(take_free_entry(registry_, now), base));
+    });
+    XrcTargetEntry& entry = entry_of(registry_, handle->number());
     device::XrcTargetRecord& record = entry.record;
-    // Its last holder may have died, and left it to a responder that is still at work.
     record.qp.qp_num = 0;
     const device::Announcement alone(record.responder, base.holder, registry_);
-    if (!alone) continue;
+    if (!alone) {
+      busy.push_back(std::move(handle));
+      continue;
+    }
     new (&record.qp) device::QpRecord{};
     record.qp.type = IBV_QPT_XRC_RECV;
     record.qp.xrc_domain = domain;
-    record.attributes = {};
-    record.modifying.initialise();
+    for (size_t i = 0; i < ports.size(); ++i) record.ports.at(i).take_addresses(ports[i]);
+    record.port.id = 0;
+    record.resets = 0;
+    entry.revision_in_effect = 0;
     entry.adapter = base.adapter;
-    return record.qp.qp_num = kFirstTargetNumber + entry.uses++ % kNumbersPerTarget * kMaxTargets + index;
+    record.qp.qp_num = handle->number();
+    return handle;
   }
-  os::fail(ENOMEM);
 }
 
-std::unique_ptr<device::XrcTargetHold> XrcTargets::open(Holding base, uint32_t domain, std::optional<uint32_t> qp_num) {
-  const Directory::Gate gate(registry_.directory());
-  if (qp_num) {
-    const XrcTargetEntry* entry = find(*qp_num);
+std::unique_ptr<device::XrcTargetHold> XrcTargets::open(Holding base, uint32_t domain, uint32_t qp_num) {
+  return std::make_unique<Handle>(*this, [&](os::Transaction& now) {
+    const XrcTargetEntry* entry = find(now, qp_num);
     os::require(entry != nullptr && entry->record.qp.xrc_domain == domain, EINVAL);
-  }
-  const uint32_t number = qp_num ? *qp_num : create(base, domain);
-  return std::make_unique<Handle>(*this, gate, Holding{kTargetKind, base.adapter, {}, number, base.holder});
+    return Holds(registry_, now).take(target_holding(qp_num, base));
+  });
 }
 
 device::Reply XrcTargets::respond(device::Host& host, device::QpRecord* srq, const device::Request& request,
@@ -100,6 +152,11 @@ device::Reply XrcTargets::respond(device::Host& host, device::QpRecord* srq, con
   const device::Announcement announced(entry->record.responder, agent.id, registry_);
   if (!announced) return {device::Verdict::kPending};
   if (entry->record.qp.qp_num != qp_num) return {device::Verdict::kNoAnswer};
+  if (!is_configured(*entry)) {
+    const auto [settings, revision] = settings_of(*entry);
+    settings.put_into_effect(entry->record);
+    entry->revision_in_effect = revision;
+  }
   const device::Reply reply = device::respond(host, entry->record, srq, request, agent);
   if (entry->record.qp.events != 0) publish_events(*entry);
   return reply;
@@ -110,9 +167,13 @@ void XrcTargets::publish_events(XrcTargetEntry& entry) {
   const uint32_t events = record.qp.events.exchange(0);
   for (const ibv_event_type event : device::kQpEventOrder) record.events_raised.at(event) += events >> event & 1;
   ++registry_.adapter(entry.adapter).xrc_events;
-  for_each_hold(registry_, kTargetKind, [&](const Holding& holding) {
-    if (holding.value == record.qp.qp_num) socket_.wake(holding.holder);
+  const uint32_t qp_num = record.qp.qp_num;
+  const std::bitset<kMaxMembers> slots = registry_.read([&](os::Transaction& now) {
+    return Holds(registry_, now).holder_slots({Holding::Kind::kXrcTarget, {qp_num}});
   });
+  for (uint32_t slot = 0; slot < registry_.places_used(); ++slot) {
+    if (slots[slot]) socket_.wake(registry_.member(slot).id);
+  }
 }
 
 }  // namespace softhca::fabric

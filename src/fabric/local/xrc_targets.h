@@ -12,19 +12,26 @@ class XrcTargets {
   XrcTargets(const Registry& registry, MemberSocket& socket) : registry_(registry), socket_(socket) {}
 
   // The holder and the adapter are those of `base`.
-  std::unique_ptr<device::XrcTargetHold> open(Holding base, uint32_t domain, std::optional<uint32_t> qp_num);
+  std::unique_ptr<device::XrcTargetHold> create(Holding base, uint32_t domain,
+                                                std::span<const device::PortRecord> ports);
+  std::unique_ptr<device::XrcTargetHold> open(Holding base, uint32_t domain, uint32_t qp_num);
 
   // Has the request's target respond. `srq` is as for device::respond.
   device::Reply respond(device::Host& host, device::QpRecord* srq, const device::Request& request,
                         const device::Agent& agent);
 
-  // Null unless some live process has that target open.
-  [[nodiscard]] XrcTargetEntry* find(uint32_t qp_num) const;
+  // 0 if there is no such target.
+  [[nodiscard]] device::PortId port_of(uint32_t qp_num) const;
 
  private:
   class Handle;
 
-  uint32_t create(const Holding& base, uint32_t domain);
+  // Null unless some live process has that target open.
+  [[nodiscard]] XrcTargetEntry* find(uint32_t qp_num) const;
+  [[nodiscard]] XrcTargetEntry* find(os::Transaction& now, uint32_t qp_num) const;
+  // With their revision.
+  [[nodiscard]] std::pair<device::XrcTargetSettings, uint32_t> settings_of(const XrcTargetEntry& entry) const;
+  [[nodiscard]] bool is_configured(const XrcTargetEntry& entry) const;
   void publish_events(XrcTargetEntry& entry);
 
   const Registry& registry_;
