@@ -38,7 +38,9 @@ void QueuePair::connect(const ManagedConnection& connection) {
 }
 
 void QueuePair::tell_manager() {
-  if (manager_) owner().process().host().call_attention(*std::exchange(manager_, std::nullopt));
+  if (!manager_) return;
+  owner().process().managed_qps().note_ended(qp_base.qp_num);
+  owner().process().host().call_attention(*std::exchange(manager_, std::nullopt));
 }
 
 // Under the send lock.
@@ -81,7 +83,7 @@ bool QueuePair::change_state(ibv_qp_state from, const ibv_qp_attr& next, int mas
   requester.retry_count = next.retry_cnt;
   requester.rnr_retry = next.rnr_retry;
   requester.read_depth = next.max_rd_atomic;
-  tell_responder(owner(), *record_, requester.envelope, next, mask);
+  tell_responder(port_index(owner().device(), next.port_num), *record_, requester.envelope, next, mask);
   return record_->state.move(from, next.qp_state);
 }
 

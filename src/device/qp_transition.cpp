@@ -136,8 +136,7 @@ void address_envelope(const Context& context, Envelope& envelope, ibv_qp_type ty
   envelope.pkey_valid = next.pkey_index == 0;
 }
 
-void tell_responder(const Context& context, QpRecord& record, const Envelope& envelope, const ibv_qp_attr& next,
-                    int mask) {
+void tell_responder(uint8_t port, QpRecord& record, const Envelope& envelope, const ibv_qp_attr& next, int mask) {
   // A responder that is at work on the way to RESET must not see the attributes vanish.
   if (next.qp_state == IBV_QPS_RESET) return;
   if ((mask & IBV_QP_AV) != 0) {
@@ -151,7 +150,7 @@ void tell_responder(const Context& context, QpRecord& record, const Envelope& en
   record.mtu = envelope.mtu;
   record.pkey_valid = envelope.pkey_valid;
   record.qkey = next.qkey;
-  record.port = port_index(context.device(), next.port_num);
+  record.port = port;
   record.access = next.qp_access_flags;
   record.min_rnr_timer = next.min_rnr_timer;
   record.read_depth = next.max_dest_rd_atomic;

@@ -31,7 +31,6 @@ void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, int mask);
 
 // These two put a transition into effect, all but its state.
 void address_envelope(const Context& context, Envelope& envelope, ibv_qp_type type, const ibv_qp_attr& next, int mask);
-void tell_responder(const Context& context, QpRecord& record, const Envelope& envelope, const ibv_qp_attr& next,
-                    int mask);
+void tell_responder(uint8_t port, QpRecord& record, const Envelope& envelope, const ibv_qp_attr& next, int mask);
 
 }  // namespace softhca::device

@@ -360,8 +360,8 @@ struct XrcTargetRecord {
   AnnouncementSlot responder;
   ResponderField parked_srq;  // of the last request, and so of `qp.parked_receive`
   std::array<std::atomic<uint8_t>, IBV_EVENT_WQ_FATAL> events_raised;
-  os::RobustMutex modifying;  // any process that has it open may change `attributes`
-  ibv_qp_attr attributes;
+  std::array<PortRecord, kMaxPorts> ports;  // its adapter's
+  std::atomic<uint32_t> resets;             // of the settings that are in effect; see xrc_settings.h
 };
 
 // A set of numbers, to which any process may add and which its owner empties.

@@ -1,6 +1,7 @@
 #include "fabric/local/local_fabric.h"
 
 #include "fabric/local/local_adapter.h"
+#include "fabric/local/notices.h"
 #include "os/random.h"
 
 namespace softhca::fabric {
@@ -39,17 +40,6 @@ void LocalFabric::leave() {
   registry_.leave(id_);
 }
 
-void LocalFabric::read_notices() {
-  NoticeBoard& board = registry_.board();
-  for (std::atomic<uint32_t>& read = registry_.member(id_).notices_read; read != board.posted; ++read) {
-    // A process that was stopped for long has missed the oldest.
-    if (board.posted - read > board.notices.size()) continue;
-    NoticeBoard::Notice& notice = board.notices[read % board.notices.size()];
-    const std::string text(notice.text.data(), strnlen(notice.text.data(), notice.text.size()));
-    if (take_notice_ != nullptr && take_notice_(text)) ++notice.takers;
-  }
-}
-
 void LocalFabric::read_messages() {
   Message message{};
   for (os::DatagramSocket::Fds fds; socket_.receive(message, fds);) {
@@ -61,7 +51,7 @@ void LocalFabric::read_messages() {
     }
   }
   // After the messages, so that the wake-up for a notice is not taken without it.
-  read_notices();
+  read_notices(registry_, id_, take_notice_);
   peers_.sweep_if_due();
 }
 

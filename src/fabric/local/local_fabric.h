@@ -75,7 +75,6 @@ class LocalFabric : public device::Fabric {
 
  private:
   Contact prepare_contact();
-  void read_notices();
 
   std::string name_;
   std::string node_;

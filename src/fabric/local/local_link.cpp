@@ -95,10 +95,7 @@ void LocalLink::visit(uint32_t qp_num, const std::function<void(device::Host&, d
 }
 
 device::PortId LocalLink::target_port(const device::Envelope& envelope) const {
-  if (envelope.qp_type == IBV_QPT_XRC_RECV) {
-    const XrcTargetEntry* target = xrc_targets_.find(envelope.dest_qp);
-    return target != nullptr ? target->record.port.id : 0;
-  }
+  if (envelope.qp_type == IBV_QPT_XRC_RECV) return xrc_targets_.port_of(envelope.dest_qp);
   const auto& ports = target_.host->header().ports;
   return ports[target_.qp->port % ports.size()].id;
 }
@@ -140,14 +137,12 @@ Reply LocalLink::transmit(const device::Request& request) {
 // Sends a copy to each attached QP in turn. Nobody answers a multicast.
 Reply LocalLink::multicast(const device::Request& request) {
   if (request.envelope.dest_qp != device::kMulticastQp) return {Verdict::kNoAnswer};
-  const std::array group{request.envelope.dgid.prefix, request.envelope.dgid.interface};
   device::Envelope envelope = request.envelope;
   for (;; ++next_member_) {
     if (!outbox_.is_waiting()) {
-      const std::optional<Holding> member = find_hold(registry_, Holding::Kind::kGroup, next_member_,
-                                                      [&](const Holding& one) { return one.key == group; });
+      const std::optional<uint32_t> member = find_attached(registry_, envelope.dgid, next_member_);
       if (!member) break;
-      member_qp_ = member->value;
+      member_qp_ = *member;
     }
     envelope.dest_qp = member_qp_;
     const Reply reply = send({envelope, request.operation, request.psn, request.offset, request.data});

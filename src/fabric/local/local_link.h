@@ -78,7 +78,7 @@ class LocalLink final : public device::Link {
   std::optional<device::Reply> failure_;  // of a request that was relayed, and must not be run again
   Outbox outbox_;
   Meter meter_;
-  uint32_t next_member_ = 0;  // the hold that a multicast has got to
+  uint64_t next_member_ = 0;  // the hold that a multicast has got to
   uint32_t member_qp_ = 0;    // the QP of that hold
 };
 
