@@ -134,6 +134,7 @@ def main() -> None:
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as runtime:
         os.environ["SOFTHCA_RUNTIME_DIR"] = runtime
+        os.environ.pop("SOFTHCA_ADOPT", None)
         for number in range(1, rounds + 1):
             run.take_round()
             # After each round, so that a run that is cut short leaves what it had.

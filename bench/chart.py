@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 
-from measures import Setup, bandwidth, ceiling, latency, ucx_bandwidth, ucx_latency
+from measures import ADOPTING_MODE, DEFAULT_MODE, Setup, bandwidth, ceiling, latency, ucx_bandwidth, ucx_latency
 from rows import describe_size
 
 SIZES = [8, 128, 1 << 10, 8 << 10, 64 << 10, 512 << 10, 4 << 20]
 # Colours that the colour-blind can tell apart, and a mark for each.
-TIER_1_STYLE = "linecolor '#0072b2' pointtype 7"
-TIER_2_STYLE = "linecolor '#56b4e9' pointtype 5"
+DEFAULT_STYLE = "linecolor '#0072b2' pointtype 7"
+ADOPTING_STYLE = "linecolor '#56b4e9' pointtype 5"
 UCX_STYLE = "linecolor '#d55e00' pointtype 9"
 CEILING_STYLE = "linecolor '#777777' pointtype 6 dashtype 2"
 
@@ -22,7 +22,7 @@ class Curve:
     name: str
     style: str
     measure: Callable[[int, Setup], float]
-    adopt: str = "auto"
+    adopt: str = DEFAULT_MODE
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ PANELS = [
         "latency",
         "µs",
         (
-            Curve("ib_send_lat, tier 1", TIER_1_STYLE, partial(latency, "ib_send_lat")),
+            Curve("ib_send_lat", DEFAULT_STYLE, partial(latency, "ib_send_lat")),
             Curve("UCX tag_lat", UCX_STYLE, partial(ucx_latency, "tag_lat")),
-            Curve("ib_send_lat, tier 2", TIER_2_STYLE, partial(latency, "ib_send_lat"), "never"),
+            Curve("ib_send_lat, --adopt auto", ADOPTING_STYLE, partial(latency, "ib_send_lat"), ADOPTING_MODE),
         ),
     ),
     Panel(
@@ -48,9 +48,9 @@ PANELS = [
         "GB/s",
         (
             Curve("memcpy", CEILING_STYLE, partial(ceiling, "memcpy")),
-            Curve("ib_send_bw, tier 1", TIER_1_STYLE, partial(bandwidth, "ib_send_bw")),
+            Curve("ib_send_bw", DEFAULT_STYLE, partial(bandwidth, "ib_send_bw")),
             Curve("UCX tag_bw", UCX_STYLE, partial(ucx_bandwidth, "tag_bw")),
-            Curve("ib_send_bw, tier 2", TIER_2_STYLE, partial(bandwidth, "ib_send_bw"), "never"),
+            Curve("ib_send_bw, --adopt auto", ADOPTING_STYLE, partial(bandwidth, "ib_send_bw"), ADOPTING_MODE),
         ),
     ),
 ]

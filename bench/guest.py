@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from measures import MEBIBYTE, ONLY_NUMBER, Setup, Unavailable, perftest_words
+from measures import ADOPTING_MODE, DEFAULT_MODE, MEBIBYTE, ONLY_NUMBER, Setup, Unavailable, perftest_words
 from pair import Failure
 
 HERE = Path(__file__).resolve().parent
@@ -17,7 +17,7 @@ HERE = Path(__file__).resolve().parent
 NO_GUEST = 125
 RXE = "rxe"
 # In the order of their runs: what is divided by stands between the other two.
-DEVICES = "auto", RXE, "never"
+DEVICES = DEFAULT_MODE, RXE, ADOPTING_MODE
 # The size, the figure, and the iterations on Soft-RoCE and on softhca.
 PROGRAMS = {"ib_send_lat": (8, "latency", 5000, 20_000), "ib_write_bw": (65536, "bandwidth", 300, 3000)}
 
@@ -52,7 +52,7 @@ def run_all(setup: Setup) -> dict[tuple[int, str, str], float]:
 
 
 def figure_on(device: str, program: str, setup: Setup) -> float:
-    figure = run_all(replace(setup, round=0, adopt="auto"))[setup.round, program, device]
+    figure = run_all(replace(setup, round=0, adopt=DEFAULT_MODE))[setup.round, program, device]
     return figure * MEBIBYTE / 1e9 if PROGRAMS[program][1] == "bandwidth" else figure
 
 

@@ -20,6 +20,9 @@ from pair import Failure, finish, run_pair, serving, started, wait_until
 MEBIBYTE = 2**20
 # perftest refuses fewer.
 FEWEST_ITERATIONS = 5
+# Values of --adopt. With the first, the option is left out.
+DEFAULT_MODE = "never"
+ADOPTING_MODE = "auto"
 ONLY_NUMBER = r"^ *([\d.]+) *$"
 
 
@@ -37,14 +40,15 @@ class Setup:
     rounds: int
     # A setup is part of every cache's key, so rows share a run only within a round.
     round: int = 0
-    adopt: str = "auto"
+    adopt: str = DEFAULT_MODE
     options: tuple[str, ...] = ()
 
     def count(self, full: int) -> int:
         return max(round(full * self.effort), FEWEST_ITERATIONS)
 
     def launched(self, *command: str) -> list[str]:
-        return [str(self.bin / "softhca"), "run", "--adopt", self.adopt, *self.options, "--", *command]
+        adopt = [] if self.adopt == DEFAULT_MODE else ["--adopt", self.adopt]
+        return [str(self.bin / "softhca"), "run", *adopt, *self.options, "--", *command]
 
     def served(self, *command: str) -> list[str]:
         return self.launched(*command, "-d", "softhca0")
@@ -137,6 +141,10 @@ def checked(measure: Measure, setup: Setup) -> float:
     return measure(replace(setup, options=("--check",)))
 
 
+def on_adapter(adapter: str, measure: Measure, setup: Setup) -> float:
+    return measure(replace(setup, options=("--adapter", adapter)))
+
+
 def ucx_perftest(test: str, size: int, iterations: int, setup: Setup) -> float:
     """Millions of messages a second, over the whole run. UCX prints this with more digits than the latency."""
     count = setup.count(iterations)
@@ -199,8 +207,8 @@ def count_system_calls(setup: Setup, command: Sequence[str]) -> float:
 
 def system_calls(program: str, messages_per_iteration: int, setup: Setup) -> float:
     """Per message, over all threads of both ends. The difference between two runs leaves out starting and ending."""
-    # On tier 2 each message may stop for strace.
-    short, long = FEWEST_ITERATIONS, FEWEST_ITERATIONS + setup.count(200_000 if setup.adopt == "auto" else 20_000)
+    # By default each message may stop for strace.
+    short, long = FEWEST_ITERATIONS, FEWEST_ITERATIONS + setup.count(200_000 if setup.adopt == ADOPTING_MODE else 20_000)
     few, many = (count_system_calls(setup, setup.served(program, "-F", "-s", "8", "-n", str(n))) for n in (short, long))
     return (many - few) / ((long - short) * messages_per_iteration)
 

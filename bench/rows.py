@@ -6,6 +6,8 @@ from functools import partial
 from at_scale import RANKS, STACKS, allreduce, allreduce_without_adapter, job_figure
 from guest import in_guest, soft_roce
 from measures import (
+    ADOPTING_MODE,
+    DEFAULT_MODE,
     Measure,
     added_to_a_start,
     bandwidth,
@@ -16,6 +18,7 @@ from measures import (
     latency,
     latency_on_one_core,
     message_rate,
+    on_adapter,
     on_wire,
     plain_udp,
     post_rate,
@@ -26,9 +29,9 @@ from measures import (
 )
 
 # Values of --adopt.
-DEFAULT = ("auto",)
-TIER_2 = ("never",)
-BOTH = DEFAULT + TIER_2
+DEFAULT = (DEFAULT_MODE,)
+ADOPTING = (ADOPTING_MODE,)
+BOTH = DEFAULT + ADOPTING
 
 BLOCK = 65536
 QPS = 10_000
@@ -38,7 +41,7 @@ QPS = 10_000
 class Peer:
     name: str
     measure: Measure
-    # It is softhca too, so it is measured on each tier.
+    # It is softhca too, so it is measured in each mode.
     has_tiers: bool = False
 
 
@@ -48,7 +51,7 @@ class Goal:
 
     at_least: float | None = None
     at_most: float | None = None
-    modes: tuple[str, ...] = DEFAULT
+    modes: tuple[str, ...] = BOTH
 
     def is_met_by(self, score: float) -> bool:
         return (self.at_least is None or score >= self.at_least) and (self.at_most is None or score <= self.at_most)
@@ -85,9 +88,9 @@ def bandwidth_row(program: str, peer: Peer, goal: Goal) -> Row:
     return Row(f"`{program}`, 64 KiB", "GB/s", partial(bandwidth, program, BLOCK), peer, goal)
 
 
-def system_call_row(program: str, messages_per_iteration: int) -> Row:
+def system_call_row(program: str, messages_per_iteration: int, modes: tuple[str, ...]) -> Row:
     measure = partial(system_calls, program, messages_per_iteration)
-    return Row(f"system calls per message, `{program}`", "", measure, goal=Goal(at_most=0))
+    return Row(f"system calls per message, `{program}`", "", measure, goal=Goal(at_most=0, modes=modes))
 
 
 def doorbell_row(posts: str, list_length: int) -> Row:
@@ -117,46 +120,56 @@ def job(name: str, size: int, *figures: str) -> Measure:
 
 def qp_memory_row(state: str, figure: str) -> Row:
     name = f"scale: resident for each of 10,000 QPs, {state}"
-    return Row(name, "KiB", job("qps", QPS, figure), goal=Goal(at_most=16), modes=DEFAULT)
+    return Row(name, "KiB", job("qps", QPS, figure), goal=Goal(at_most=16))
 
 
 def qp_post_row(which: str, figure: str) -> Row:
     name = f"scale: post and poll, {which} 10,000 QPs"
     alone = Peer("one QP", job("qps", QPS, "alone_ns"))
-    return Row(name, "ns", job("qps", QPS, figure), alone, Goal(at_most=1.2), DEFAULT)
+    return Row(name, "ns", job("qps", QPS, figure), alone, Goal(at_most=1.2))
 
 
-def growth_row(what: str, name: str, sizes: tuple[int, int], *figures: str, modes: tuple[str, ...] = BOTH) -> Row:
+def growth_row(what: str, name: str, sizes: tuple[int, int], *figures: str) -> Row:
     """The cost of one unit of a job against that in a job a tenth as large. The goal leaves a fifth for noise."""
     tenth = Peer("a tenth as much", job(name, sizes[0], *figures), has_tiers=True)
-    return Row(f"scale: {what}", "µs", job(name, sizes[1], *figures), tenth, Goal(at_most=1.2, modes=modes), modes)
+    return Row(f"scale: {what}", "µs", job(name, sizes[1], *figures), tenth, Goal(at_most=1.2))
+
+
+def object_row(what: str, name: str, count: int, *figures: str, adapter: str = "default") -> Row:
+    """Likewise, for the CPU time of one object among `count`. Memory plays no part, so it has only the default mode."""
+    tenth, whole = (partial(on_adapter, adapter, job(name, size, *figures)) for size in (count // 10, count))
+    goal = Goal(at_most=1.5, modes=DEFAULT)
+    return Row(f"scale: {what.format(f'each of {count:,}')}", "µs", whole, Peer("a tenth as much", tenth), goal, DEFAULT)
 
 
 def allreduce_row(stack: str, size: int) -> Row:
     name = f"scale: allreduce of {describe_size(size)}, {RANKS} ranks on 2 cores, {stack}"
     own = Peer("Open MPI's shared memory", partial(allreduce_without_adapter, size))
-    return Row(name, "µs", partial(allreduce, STACKS[stack], size), own, Goal(at_most=2), DEFAULT)
+    return Row(name, "µs", partial(allreduce, STACKS[stack], size), own, Goal(at_most=2, modes=DEFAULT), DEFAULT)
 
 
-SEND_LAT = latency_row("ib_send_lat", TAG_LAT, Goal(at_most=1, modes=BOTH))
-WRITE_BW = bandwidth_row("ib_write_bw", MEMCPY, Goal(at_least=0.9))
-WRITE_RATE = Row("`ib_write_bw`, 8 B", "M/s", partial(message_rate, "ib_write_bw", 8), PUT_BW, Goal(at_least=0.25))
+SEND_LAT = latency_row("ib_send_lat", TAG_LAT, Goal(at_most=1))
+WRITE_BW = bandwidth_row("ib_write_bw", MEMCPY, Goal(at_least=0.9, modes=ADOPTING))
+WRITE_RATE = Row(
+    "`ib_write_bw`, 8 B", "M/s", partial(message_rate, "ib_write_bw", 8), PUT_BW, Goal(at_least=0.25, modes=ADOPTING)
+)
 ONE_THREAD = Peer("one thread", job("threads", 2, "one_per_us"), has_tiers=True)
 REGION_COSTS = "register_us", "use_us", "deregister_us"
+LIFE = "create_us", "destroy_us"
 
 # Rows that stand together share their runs.
 ROWS = [
-    latency_row("ib_write_lat", PUT_LAT, Goal(at_most=1.5)),
+    latency_row("ib_write_lat", PUT_LAT, Goal(at_most=1.5, modes=ADOPTING)),
     latency_row("ib_write_lat", CACHE_LINE),
     SEND_LAT,
     checker_row(SEND_LAT, Goal(at_most=2)),
     Row("`ib_send_lat`, 8 B, both ends on one core", "µs", partial(latency_on_one_core, "ib_send_lat", 8)),
     WRITE_BW,
-    bandwidth_row("ib_write_bw", PROCESS_VM, Goal(at_least=0.9, modes=TIER_2)),
+    bandwidth_row("ib_write_bw", PROCESS_VM, Goal(at_least=0.9, modes=DEFAULT)),
     checker_row(WRITE_BW, Goal(at_least=0.25)),
-    bandwidth_row("ib_read_bw", MEMCPY, Goal(at_least=0.9)),
-    bandwidth_row("ib_send_bw", TAG_BW, Goal(at_least=2)),
-    bandwidth_row("ib_send_bw", MEMCPY, Goal(at_least=0.6)),
+    bandwidth_row("ib_read_bw", MEMCPY, Goal(at_least=0.9, modes=ADOPTING)),
+    bandwidth_row("ib_send_bw", TAG_BW, Goal(at_least=2, modes=ADOPTING)),
+    bandwidth_row("ib_send_bw", MEMCPY, Goal(at_least=0.6, modes=ADOPTING)),
     WRITE_RATE,
     checker_row(WRITE_RATE, Goal(at_least=0.5)),
     Row("two threads, a QP each", "M/s", job("threads", 2, "all_per_us"), ONE_THREAD, Goal(at_least=1.8)),
@@ -166,20 +179,31 @@ ROWS = [
     guest_row("ib_write_bw", "64 KiB", "GB/s", Goal(at_least=10)),
     wire_row("ib_send_lat", 8, "latency", Goal(at_most=1.3)),
     wire_row("ib_write_bw", BLOCK, "bandwidth", Goal(at_least=0.8)),
-    Row("added by `softhca run -- true`", "ms", added_to_a_start, goal=Goal(at_most=10), modes=DEFAULT),
-    system_call_row("ib_write_lat", 2),
-    system_call_row("ib_send_lat", 2),
+    Row("added by `softhca run -- true`", "ms", added_to_a_start, goal=Goal(at_most=10, modes=DEFAULT), modes=DEFAULT),
+    system_call_row("ib_write_lat", 2, ADOPTING),
+    system_call_row("ib_send_lat", 2, BOTH),
     Row("CPU while blocked on a channel", "%", blocked_cpu, goal=Goal(at_most=0)),
     Row("1,000 connections made and closed", "s", connections, goal=Goal(at_most=5)),
     qp_memory_row("connected", "fresh_kib"),
     qp_memory_row("every WQE used", "used_kib"),
     qp_post_row("one of", "among_ns"),
     qp_post_row("going round", "round_ns"),
-    growth_row("each of 10,000 QPs", "qps", (1000, QPS), "create_us", "connect_us", "destroy_us", modes=DEFAULT),
+    growth_row("each of 10,000 QPs", "qps", (1000, QPS), "create_us", "connect_us", "destroy_us"),
     growth_row("each of 100,000 regions of 64 B", "small-regions", (10_000, 100_000), *REGION_COSTS),
     growth_row("each of 100,000 regions of a page", "page-regions", (10_000, 100_000), *REGION_COSTS),
     growth_row("each MiB of a region of 8 GiB", "region", (819, 8192), *REGION_COSTS),
     growth_row("each MiB of messages of 2 GiB", "message", (205, 2048), "send_us", "read_us", "write_us"),
     growth_row("each message of 64 processes, all to all", "all-to-all", (21, 64), "message_us"),
+    object_row("closing {} connections with a CQ and a region", "own-cqs", 20_000, "destroy_us"),
+    object_row("closing {} connections with completions in one CQ", "shared-cq", 10_000, "destroy_us"),
+    object_row("closing {} connections on one SRQ", "shared-srq", 10_000, "destroy_us"),
+    object_row("{} regions in an MTT", "table-regions", 20_000, *LIFE, adapter="mlx4"),
+    object_row("{} windows", "windows", 50_000, *LIFE, "use_us"),
+    object_row("{} multicast attachments", "attachments", 50_000, *LIFE, "use_us"),
+    object_row("{} XRC receive QPs", "xrc-targets", 8000, *LIFE),
+    object_row("{} bound librdmacm ids", "bound-ids", 20_000, *LIFE, "use_us"),
+    object_row("making {} librdmacm connections", "connected-ids", 5000, "create_us"),
+    object_row("closing {} librdmacm connections", "connected-ids", 5000, "destroy_us"),
+    object_row("{} iWARP connections", "connected-ids", 2000, *LIFE, adapter="cxgb3"),
     *(allreduce_row(stack, size) for size in (8, BLOCK) for stack in STACKS),
 ]

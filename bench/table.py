@@ -3,10 +3,10 @@
 from statistics import median
 
 from results import Result, Series, decimals
-from rows import BOTH, DEFAULT, TIER_2
+from rows import ADOPTING, BOTH, DEFAULT
 
-HEADINGS = ["measure", "against", "default", "`--adopt never`", "goal"]
-GOAL_MODES = {DEFAULT: "", TIER_2: " with `--adopt never`", BOTH: " on either tier"}
+HEADINGS = ["measure", "against", "default", "`--adopt auto`", "goal"]
+GOAL_MODES = {DEFAULT: "", ADOPTING: " with `--adopt auto`", BOTH: " in both columns"}
 BEGIN = "<!-- scripts/bench --docs writes from here -->\n"
 END = "<!-- to here -->\n"
 

@@ -71,8 +71,8 @@ ibv_cq* End::create_cq(int entries) const {
   return cq;
 }
 
-ibv_qp* End::create_qp(uint32_t depth, ibv_cq* cq) const {
-  ibv_qp_init_attr init{.send_cq = cq, .recv_cq = cq, .cap = {depth, depth, 1, 1}, .qp_type = IBV_QPT_RC};
+ibv_qp* End::create_qp(uint32_t depth, ibv_cq* cq, ibv_srq* srq) const {
+  ibv_qp_init_attr init{.send_cq = cq, .recv_cq = cq, .srq = srq, .cap = {depth, depth, 1, 1}, .qp_type = IBV_QPT_RC};
   ibv_qp* qp = ibv_create_qp(adapter_.pd, &init);
   check_created(qp, "ibv_create_qp");
   return qp;
@@ -110,7 +110,8 @@ void receive(ibv_qp* qp, const ibv_mr* region, Words words, uint64_t id) {
   ibv_sge sge = sge_of(region, words);
   ibv_recv_wr request{.wr_id = id, .sg_list = &sge, .num_sge = 1};
   ibv_recv_wr* refused = nullptr;
-  check(ibv_post_recv(qp, &request, &refused), "ibv_post_recv");
+  check(qp->srq != nullptr ? ibv_post_srq_recv(qp->srq, &request, &refused) : ibv_post_recv(qp, &request, &refused),
+        "ibv_post_recv");
 }
 
 }  // namespace softhca::bench

@@ -40,9 +40,10 @@ class End {
   // Closes the device, with whatever is left in it.
   ~End();
 
+  [[nodiscard]] ibv_pd* pd() const { return adapter_.pd; }
   [[nodiscard]] ibv_mr* register_words(Words words) const;
   [[nodiscard]] ibv_cq* create_cq(int entries) const;
-  [[nodiscard]] ibv_qp* create_qp(uint32_t depth, ibv_cq* cq) const;
+  [[nodiscard]] ibv_qp* create_qp(uint32_t depth, ibv_cq* cq, ibv_srq* srq = nullptr) const;
   [[nodiscard]] ibv_qp* create_qp(uint32_t depth) const { return create_qp(depth, cq_); }
   void connect(ibv_qp* qp, uint32_t dest_qp) const;
   [[nodiscard]] ibv_wc completion() const { return next_completion(cq_); }
@@ -57,6 +58,7 @@ class End {
 void post(ibv_qp* qp, ibv_wr_opcode opcode, const ibv_mr* region, Words words, Remote remote = {});
 // Posts, and waits for the completion.
 void execute(ibv_qp* qp, ibv_wr_opcode opcode, const ibv_mr* region, Words words, Remote remote);
+// To its SRQ, if it has one.
 void receive(ibv_qp* qp, const ibv_mr* region, Words words, uint64_t id = 0);
 
 }  // namespace softhca::bench

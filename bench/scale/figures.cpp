@@ -19,15 +19,19 @@ void for_each_line(const char* path, Visit visit) {
   fclose(file);
 }
 
+double microseconds_on(clockid_t clock) {
+  timespec now{};
+  clock_gettime(clock, &now);
+  return static_cast<double>(now.tv_sec) * 1e6 + static_cast<double>(now.tv_nsec) / 1e3;
+}
+
 }  // namespace
 
 void report(const char* name, double figure) { printf("%s %f\n", name, figure); }
 
-double now_in_microseconds() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return static_cast<double>(now.tv_sec) * 1e6 + static_cast<double>(now.tv_nsec) / 1e3;
-}
+double now_in_microseconds() { return microseconds_on(CLOCK_MONOTONIC); }
+
+double cpu_microseconds() { return microseconds_on(CLOCK_PROCESS_CPUTIME_ID); }
 
 double median(std::vector<double> figures) {
   std::sort(figures.begin(), figures.end());

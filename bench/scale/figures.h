@@ -17,6 +17,17 @@ double microseconds_for(Work work) {
   return now_in_microseconds() - start;
 }
 
+// Of all this process's threads.
+double cpu_microseconds();
+
+// Calls work(i) for each i below `count`, and reports the CPU time that one call takes.
+template <class Work>
+void report_each(const char* name, size_t count, Work work) {
+  const double start = cpu_microseconds();
+  for (size_t i = 0; i < count; ++i) work(i);
+  report(name, (cpu_microseconds() - start) / static_cast<double>(count));
+}
+
 double median(std::vector<double> figures);
 
 // This process's share of the anonymous and shared pages that it has resident. A page that two map counts half in each.

@@ -14,7 +14,7 @@ from at_scale import OWN_SHARED_MEMORY, allreduce
 from measures import Setup, Unavailable
 from pair import Failure
 from results import Result
-from rows import BOTH, Goal, Peer, Row
+from rows import ADOPTING, DEFAULT, Goal, Peer, Row
 from table import BEGIN, END, cells, has_place
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -28,7 +28,7 @@ def scripted(*figures):
 
 class Scores(unittest.TestCase):
     def cells_after_three_rounds(self, goal):
-        # By turns on tier 1 and on tier 2. The ratios on tier 1 are 1, 1 and 4, and the medians are 4 and 1.
+        # By turns by default and with --adopt auto. The ratios by default are 1, 1 and 4, and the medians are 4 and 1.
         result = Result(Row("x", "µs", scripted(1, 3, 8, 24, 4, 3), Peer("y", scripted(1, 8, 1)), goal))
         for _ in range(3):
             result.take_round(SETUP)
@@ -36,11 +36,15 @@ class Scores(unittest.TestCase):
 
     def test_figures_are_divided_within_a_round(self):
         expected = ["x", "y, 1 µs", "1.00 × (4 µs)", "3.00 × (3 µs)", "at most 1 ×: met"]
-        self.assertEqual(self.cells_after_three_rounds(Goal(at_most=1)), expected)
+        self.assertEqual(self.cells_after_three_rounds(Goal(at_most=1, modes=DEFAULT)), expected)
 
-    def test_a_goal_for_either_tier_needs_both(self):
-        self.assertEqual(self.cells_after_three_rounds(Goal(at_most=1, modes=BOTH))[-1], "at most 1 × on either tier: **missed**")
-        self.assertEqual(self.cells_after_three_rounds(Goal(at_least=1, modes=BOTH))[-1], "at least 1 × on either tier: met")
+    def test_a_goal_is_judged_in_the_columns_that_it_names(self):
+        for goal, verdict in (
+            (Goal(at_most=1), "at most 1 × in both columns: **missed**"),
+            (Goal(at_least=1), "at least 1 × in both columns: met"),
+            (Goal(at_most=1, modes=ADOPTING), "at most 1 × with `--adopt auto`: **missed**"),
+        ):
+            self.assertEqual(self.cells_after_three_rounds(goal)[-1], verdict)
 
 
 class Files(CommandTest):
@@ -57,7 +61,7 @@ class Files(CommandTest):
         self.assertEqual(page.read_text(), f"before\n{BEGIN}\n{printed}\n{END}after\n")
         results = json.loads(page.with_suffix(".json").read_text())
         self.assertEqual((results["format"], results["quick"]), (1, True))
-        self.assertEqual([len(row["modes"]["auto"]["figures"]) for row in results["rows"]], [1])
+        self.assertEqual([len(row["modes"]["never"]["figures"]) for row in results["rows"]], [1])
 
 
 class Proof(CommandTest):

@@ -45,3 +45,9 @@ class Jobs(CommandTest):
 
     def test_threads_with_a_qp_each(self):
         self.assert_reports("threads", 3, "one_per_us", "all_per_us")
+
+    def test_many_objects_of_each_kind(self):
+        verbs = "own-cqs", "shared-cq", "shared-srq", "table-regions", "attachments", "xrc-targets", "windows"
+        for job in *verbs, "bound-ids", "connected-ids":
+            with self.subTest(job):
+                self.assert_reports(job, 100, "create_us", "destroy_us")
