@@ -70,7 +70,7 @@ bool abandon(Header& header, AnnouncementSlot& slot, uint64_t word, const Member
   if (!set_flag(slot, word, Announcement::kCancelled)) return true;
   slot.copy_length = 0;
   // A thread that is seen at rest after this has finished its copy, or will find the iovec empty.
-  if (slot.is_copying && !rests(slot, word, members)) return false;
+  if (slot.is_busy && !rests(slot, word, members)) return false;
   const uint64_t epoch = header.epoch;
   for (uint64_t known = slot.abandoned_at; known < epoch && !slot.abandoned_at.compare_exchange_weak(known, epoch);) {
   }
@@ -147,8 +147,10 @@ void evict_announcer(AnnouncementSlot& slot, const Agent& waiter) {
   for (os::Backoff backoff; announcer(word) != 0 && !has_ended(slot, word); backoff.pause()) {
     if (!waiter.members.is_gone(announcer(word)) && !has_stalled(slot, word, os::Clock::now() - start, waiter.members))
       continue;
-    uint64_t seen = word;
-    slot.word.compare_exchange_strong(seen, word & kCountMask);
+    uint64_t seen = word | Announcement::kCancelled;
+    if (set_flag(slot, word, Announcement::kCancelled) && !slot.is_busy)
+      slot.word.compare_exchange_strong(seen, word & kCountMask);
+    return;
   }
 }
 

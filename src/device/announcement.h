@@ -55,6 +55,10 @@ class Announcement {
   Announcement& operator=(const Announcement&) = delete;
   ~Announcement() {
     if (slot_ == nullptr) return;
+    // See evict_announcer.
+    if (((slot_->word.load(std::memory_order_relaxed) ^ (word_ | vacated_)) & ~(kCancelled | kAbandoned)) != 0)
+        [[unlikely]]
+      return;
     slot_->thread = 0;
     // Release: the owner may reuse the memory as soon as it sees this.
     slot_->word.store(vacated_, std::memory_order_release);
@@ -63,18 +67,25 @@ class Announcement {
   explicit operator bool() const { return slot_ != nullptr; }
   [[nodiscard]] Habit habit() const { return {slot_, word_}; }
 
-  [[nodiscard]] bool is_cancelled() const { return (slot_->word & kCancelled) != 0; }
+  [[nodiscard]] bool is_cancelled() const { return slot_->word != (word_ | vacated_); }
+  // Calls `act`, unless the announcement has been cancelled. An owner that cancels it later can tell that it has begun.
+  template <class Act>
+  void unless_cancelled(Act act) const {
+    // Sequentially consistent: either we see the cancellation, or the owner sees this and our stores before it.
+    slot_->is_busy = true;
+    if (!is_cancelled()) act();
+    // Release: the owner may reuse the memory as soon as it sees this.
+    slot_->is_busy.store(false, std::memory_order_release);
+  }
+
   // Calls copy(iovec), which hands that iovec for `bytes` to the kernel, and returns its result. If the announcement is
   // cancelled before the kernel reads the iovec, no byte moves and the result is 0.
   template <class Copy>
   long copy_unless_cancelled(os::Range bytes, Copy copy) const {
     slot_->copy_address = bytes.begin;
     slot_->copy_length.store(bytes.size(), std::memory_order_relaxed);
-    // Sequentially consistent: either we see the cancellation, or the owner empties the iovec after we have filled it.
-    slot_->is_copying = true;
-    const long moved = is_cancelled() ? 0 : copy(reinterpret_cast<const iovec*>(&slot_->copy_address));
-    // Release: the owner may reuse the memory as soon as it sees this.
-    slot_->is_copying.store(false, std::memory_order_release);
+    long moved = 0;
+    unless_cancelled([&] { moved = copy(reinterpret_cast<const iovec*>(&slot_->copy_address)); });
     return moved;
   }
 
@@ -113,7 +124,8 @@ void await_announcers_of_others(Header& header, Subject subject, const Agent& wa
 // It allocates nothing, and passes over this thread's own announcements and those of threads that stay blocked.
 void await_announcers_in_hook(Header& header, const Agent& waiter);
 
-// Frees an XRC target's slot, once its announcer has left or is stopped.
+// Returns once the announcer in an XRC target's slot has left or is stopped. One that is stopped loses the slot, unless
+// it is busy with the target's settings.
 void evict_announcer(AnnouncementSlot& slot, const Agent& waiter);
 
 bool has_announcers(Header& header, Subject subject, const Membership& members);

@@ -77,7 +77,7 @@ class QpState {
     };
     return state_in(field_.update(change)) == from;
   }
-  void reset() { field_ = IBV_QPS_RESET; }
+  QpState& operator=(ibv_qp_state state) { return field_ = state, *this; }
 
   // False if the QP is not receiving, or is failing already.
   bool begin_failing(Generation found) {

@@ -142,7 +142,7 @@ void QueuePair::shut() {
     std::unique_lock receiving = receive_lock();
     if (own_receives_) receiving.lock();
     record_->qp_num = 0;
-    record_->state.reset();
+    record_->state = IBV_QPS_RESET;
     tell_manager();
     owner().process().await_announcers(Subject::qp(record_.index()));
     clear();

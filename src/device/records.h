@@ -346,7 +346,7 @@ constexpr uint32_t kAnnouncementSlots = 256;
 struct alignas(kCacheLine) AnnouncementSlot {
   std::atomic<uint64_t> word;
   Relaxed<pid_t> thread;
-  std::atomic<bool> is_copying;
+  std::atomic<bool> is_busy;           // with what cannot be taken back
   std::atomic<uint64_t> abandoned_at;  // the epoch
   // An iovec, which the kernel reads from here as a copy begins.
   Relaxed<uintptr_t> copy_address;
@@ -362,6 +362,11 @@ struct XrcTargetRecord {
   std::array<std::atomic<uint8_t>, IBV_EVENT_WQ_FATAL> events_raised;
   std::array<PortRecord, kMaxPorts> ports;  // its adapter's
   std::atomic<uint32_t> resets;             // of the settings that are in effect; see xrc_settings.h
+
+  void begin_generation(Generation next) {
+    qp.begin_generation(next);
+    parked_srq.begin(next);
+  }
 };
 
 // A set of numbers, to which any process may add and which its owner empties.

@@ -60,13 +60,12 @@ Cause check_arrival(const QpRecord& qp, const PortRecord& port, const Envelope& 
 class Responder {
  public:
   // `queues` has the domain, the receives and the CQ. Only on XRC is it not `qp`, and is there a `target`.
-  Responder(Host& host, QpRecord& qp, QpRecord& queues, XrcTargetRecord* target, const Request& request,
-            const Agent& agent)
+  Responder(Host& host, FoundQp qp, FoundQp queues, XrcTargetRecord* target, const Request& request, const Agent& agent)
       : host_(host),
-        qp_(qp),
-        queues_(queues),
-        found_{qp},
-        found_queues_{queues, &queues == &qp ? found_.generation : queues.state.generation()},
+        qp_(qp.record),
+        queues_(queues.record),
+        found_(qp),
+        found_queues_(queues),
         xrc_(target),
         request_(request),
         envelope_(request.envelope),
@@ -386,11 +385,13 @@ bool accepts(Host& host, const QpRecord& qp, const Envelope& envelope) {
 }
 
 [[gnu::flatten]] Reply respond(Host& host, QpRecord& qp, const Request& request, const Agent& agent) {
-  return Responder(host, qp, qp, nullptr, request, agent).run();
+  const FoundQp found{qp};
+  return Responder(host, found, found, nullptr, request, agent).run();
 }
 
-Reply respond(Host& host, XrcTargetRecord& target, QpRecord* srq, const Request& request, const Agent& agent) {
-  return Responder(host, target.qp, srq != nullptr ? *srq : target.qp, &target, request, agent).run();
+Reply respond(Host& host, XrcTargetRecord& target, Generation found, QpRecord* srq, const Request& request,
+              const Agent& agent) {
+  return Responder(host, {target.qp, found}, {srq != nullptr ? *srq : target.qp}, &target, request, agent).run();
 }
 
 void flush_parked(Host& host, QpRecord& srq, uint32_t parked_receive, uint32_t target_num, const Agent& agent) {

@@ -11,8 +11,9 @@ namespace softhca::device {
 Reply respond(Host& host, QpRecord& qp, const Request& request, const Agent& agent);
 
 // The same on XRC, where the caller is announced in `target` as well. `srq` is the record in `host` that has the
-// request's SRQ number, or null if there is none anywhere.
-Reply respond(Host& host, XrcTargetRecord& target, QpRecord* srq, const Request& request, const Agent& agent);
+// request's SRQ number, or null if there is none anywhere. `found` was read before the target's settings.
+Reply respond(Host& host, XrcTargetRecord& target, Generation found, QpRecord* srq, const Request& request,
+              const Agent& agent);
 
 // Whether the QP takes any notice of packets with that envelope.
 bool accepts(Host& host, const QpRecord& qp, const Envelope& envelope);

@@ -75,18 +75,18 @@ void XrcTarget::modify(const ibv_qp_attr& wanted, int mask) {
 }
 
 void XrcTarget::stop_responding() {
-  await_announcer(record_.responder, owner().process().fabric().members());
-  flush_parked_receive();
-}
-
-void XrcTarget::flush_parked_receive() {
+  const Agent agent = owner().process().agent();
+  // Another process may have connected it again meanwhile, and then the responder is a new message's.
+  if (!is_shut_ && can_receive(current().qp_state)) return;
+  evict_announcer(record_.responder, agent);
+  // A responder can name its SRQ only within its generation, so one that may still copy is announced where that is.
+  record_.begin_generation(record_.qp.state.generation() + 1);
+  const uint32_t parked = record_.qp.parked_receive.exchange(0);
   const uint32_t srq_num = record_.parked_srq;
-  uint32_t parked = record_.qp.parked_receive;
-  // Another process may have connected it again meanwhile, and then the receive is a new message's.
-  if (parked == 0 || (!is_shut_ && can_receive(current().qp_state))) return;
-  if (!record_.qp.parked_receive.compare_exchange_strong(parked, 0)) return;
+  if (srq_num == 0) return;
   owner().process().fabric().create_link()->visit(srq_num, [&](Host& host, QpRecord& entrance) {
-    flush_parked(host, entrance, parked, qp_num, owner().process().agent());
+    await_announcers_of_others(host.header(), Subject::qp(entrance.index), agent);
+    if (parked != 0) flush_parked(host, entrance, parked, qp_num, agent);
   });
 }
 

@@ -31,7 +31,8 @@ sockaddr_un unix_address(const std::string& path) {
 }
 
 DatagramSocket::DatagramSocket()
-    : socket_(set_aside(Fd(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))))) {}
+    : socket_(set_aside(Fd(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))))),
+      ref_(refer_to(socket_.get())) {}
 
 void DatagramSocket::bind(const std::string& path) {
   const sockaddr_un address = unix_address(path);
@@ -54,11 +55,11 @@ bool DatagramSocket::send(const std::string& path, std::span<const std::byte> me
     *rights = {.cmsg_len = CMSG_LEN(fds.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     std::memcpy(CMSG_DATA(rights), fds.data(), fds.size_bytes());
   }
-  return sendmsg(socket_.get(), &header, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+  return still_refers(ref_) && sendmsg(socket_.get(), &header, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
 }
 
 bool DatagramSocket::receive(std::span<std::byte> message, Fds& fds) {
-  for (;;) {
+  while (still_refers(ref_)) {
     iovec data{message.data(), message.size()};
     Control control;
     msghdr header{.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
@@ -73,16 +74,25 @@ bool DatagramSocket::receive(std::span<std::byte> message, Fds& fds) {
     }
     if (static_cast<size_t>(size) == message.size()) return true;
   }
+  return false;
 }
 
 bool DatagramSocket::wait(Instant deadline, WakeupPipe& wakeups, std::array<int, 3> others) {
   using namespace std::chrono_literals;
   const Duration left = std::max(deadline - Clock::now(), Duration::zero());
+  // The program closed our descriptors, and their numbers may be its own files by now.
+  if (!still_refers(wakeups.ref())) {
+    std::this_thread::sleep_for(std::min<Duration>(left, 10ms));
+    return true;
+  }
   const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s) / 1ns};
-  std::array<pollfd, 5> watched{
-      {{socket_.get(), POLLIN}, {wakeups.fd(), POLLIN}, {others[0], POLLIN}, {others[1], POLLIN}, {others[2], POLLIN}}};
+  std::array<pollfd, 5> watched{{{socket_.get(), POLLIN},
+                                 {wakeups.ref().fd, POLLIN},
+                                 {others[0], POLLIN},
+                                 {others[1], POLLIN},
+                                 {others[2], POLLIN}}};
   const int ready = ppoll(watched.data(), watched.size(), deadline == kNever ? nullptr : &timeout, nullptr);
-  if ((watched[1].revents & POLLIN) != 0) wakeups.clear();
+  if ((watched[1].revents & POLLIN) != 0 && still_refers(wakeups.ref())) wakeups.clear();
   // The program closed our descriptors. Nobody can wake us now, and we must not spin.
   if (std::any_of(watched.begin(), watched.end(), [](const pollfd& one) { return (one.revents & POLLNVAL) != 0; }))
     std::this_thread::sleep_for(10ms);

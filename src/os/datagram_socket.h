@@ -39,6 +39,7 @@ class DatagramSocket {
 
  private:
   Fd socket_;
+  FileRef ref_;
 };
 
 }  // namespace softhca::os

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "os/error.h"
-#include "os/fd.h"
+#include "os/file.h"
 #include "os/pages.h"
 
 namespace softhca::os {
@@ -23,7 +23,7 @@ class Segment {
   static constexpr unsigned kFirstChunkBits = 20;
   static constexpr unsigned kChunks = 19;
 
-  explicit Segment(Fd file) : file_(std::move(file)) {}
+  explicit Segment(Fd file) : file_(std::move(file)), ref_(refer_to(file_.get())) {}
 
   static constexpr Offset chunk_begin(unsigned chunk) { return chunk == 0 ? 0 : chunk_end(chunk - 1); }
   static constexpr Offset chunk_end(unsigned chunk) { return Offset{1} << (kFirstChunkBits + chunk); }
@@ -42,7 +42,8 @@ class Segment {
 
   // Nothing, if the pointer is not into this segment.
   [[nodiscard]] std::optional<Offset> find(const void* pointer) const;
-  [[nodiscard]] int fd() const { return file_.get(); }
+  // Negative if the program has closed it, and perhaps put a file of its own there.
+  [[nodiscard]] int fd() const { return file_ && still_refers(ref_) ? ref_.fd : -1; }
 
   // In a forked child, which has the descriptor but none of the mappings.
   void close_in_child() { file_.reset(); }
@@ -51,6 +52,7 @@ class Segment {
   std::byte* map_chunk(unsigned chunk);
 
   Fd file_;
+  FileRef ref_;
   std::array<std::atomic<std::byte*>, kChunks> bases_{};
   std::mutex mapping_;  // two threads must not both map a chunk
   std::array<Window, kChunks> windows_;

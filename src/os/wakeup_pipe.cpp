@@ -10,19 +10,18 @@
 
 namespace softhca::os {
 
-WakeupPipe::WakeupPipe() {
-  const TokenPipe pipe;
-  pipe_ = set_aside(Fd(checked(fcntl(pipe.ref().fd, F_DUPFD_CLOEXEC, 0))));
+WakeupPipe::WakeupPipe() : WakeupPipe(Fd(checked(fcntl(TokenPipe().ref().fd, F_DUPFD_CLOEXEC, 0)))) {}
+
+WakeupPipe WakeupPipe::open(pid_t pid, const FileRef& pipe) {
+  return WakeupPipe(reopen(pid, pipe, O_RDWR | O_NONBLOCK));
 }
 
-Fd WakeupPipe::open(pid_t pid, const FileRef& pipe) { return reopen(pid, pipe, O_RDWR | O_NONBLOCK); }
-
 // A full pipe wakes as well.
-bool WakeupPipe::wake(int fd) { return TokenPipe::put(fd, 0) || errno == EAGAIN; }
+bool WakeupPipe::wake() const { return still_refers(ref_) && (TokenPipe::put(ref_.fd, 0) || errno == EAGAIN); }
 
-void WakeupPipe::clear() {
+void WakeupPipe::clear() const {
   std::array<char, 256> tokens{};
-  syscall(SYS_read, long{fd()}, tokens.data(), tokens.size());
+  syscall(SYS_read, long{ref_.fd}, tokens.data(), tokens.size());
 }
 
 }  // namespace softhca::os

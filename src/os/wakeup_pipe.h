@@ -9,16 +9,19 @@ namespace softhca::os {
 class WakeupPipe {
  public:
   WakeupPipe();
+  explicit WakeupPipe(Fd pipe) : pipe_(set_aside(std::move(pipe))), ref_(pipe_ ? refer_to(pipe_.get()) : FileRef{-1}) {}
+  static WakeupPipe open(pid_t pid, const FileRef& pipe);
 
-  [[nodiscard]] int fd() const { return pipe_.get(); }
-  static Fd open(pid_t pid, const FileRef& pipe);
+  [[nodiscard]] const FileRef& ref() const { return ref_; }
 
-  static bool wake(int fd);
-  void clear();
+  // False if the program has closed the descriptor.
+  [[nodiscard]] bool wake() const;
+  void clear() const;
   void close() { pipe_.reset(); }
 
  private:
   Fd pipe_;
+  FileRef ref_;
 };
 
 }  // namespace softhca::os

@@ -86,12 +86,15 @@ TEST(Ending, TimersAndClosingDoNotNeedTheFabricDirectory) {
   });
 }
 
+// Its segment, its pipe for wake-ups, and any file of adopted pages.
+size_t descriptors_of_a_peer() { return intended_tier() == 1 ? 3 : 2; }
+
 TEST(Ending, ADeadPeersMemoryIsLetGo) {
   Pair pair({}, kImpatient);
   const size_t connected = open_descriptors().size();
   pair.peer.kill();
   EXPECT_EQ(pair.local.qp.execute({}), IBV_WC_RETRY_EXC_ERR);
-  EXPECT_EQ(open_descriptors().size(), connected - 2);
+  EXPECT_EQ(open_descriptors().size(), connected - descriptors_of_a_peer());
 }
 
 TEST(Ending, ADeadPeersMemoryIsLetGoWithoutARequestToIt) {
@@ -105,7 +108,7 @@ TEST(Ending, ADeadPeersMemoryIsLetGoWithoutARequestToIt) {
     // The peer's QP is not connected, but it has been reached.
     EXPECT_EQ(qp.execute({}), IBV_WC_RETRY_EXC_ERR);
   }
-  EXPECT_EQ(open_descriptors().size(), alone + 2);
+  EXPECT_EQ(open_descriptors().size(), alone + descriptors_of_a_peer());
   peer.kill();
   EXPECT_TRUE(eventually([&] { return open_descriptors().size() == alone; }));
 }

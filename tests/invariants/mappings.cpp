@@ -1,5 +1,6 @@
 // Registered pages still behave as the program's own anonymous memory.
 
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <array>
@@ -186,7 +187,8 @@ TEST(Protection, SetWhileRegisteredOutlastsDeregistration) {
 TEST(Residency, UntouchedPagesStayOutOfMemory) {
   Pair pair;
   const Pages pages(256 * kMiB);
-  madvise(pages.data(), pages.size(), MADV_NOHUGEPAGE);
+  // Not by madvise, since a mapping with settings is not adopted.
+  must(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), "prctl");
   const std::span<uint8_t> touched = pages.bytes().subspan(100 * kMiB, 3 * kPage);
   fill(touched, 1);
   auto mr = register_memory(pair.local.pd.get(), pages.bytes());

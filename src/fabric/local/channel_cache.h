@@ -14,6 +14,8 @@ class ChannelCache {
   bool put(device::ProcessId owner, pid_t pid, const os::FileRef& channel, uint32_t token) {
     Entry& entry = entries_[channel.inode % entries_.size()];
     const std::lock_guard lock(entry.mutex);
+    // The program may have closed it, and put a file of its own there.
+    if (entry.fd && !os::still_refers({entry.fd.get(), entry.inode})) entry.fd.disown();
     if (!entry.fd || entry.owner != owner || entry.inode != channel.inode) {
       const os::CancellationBlock uncancellable;
       entry.fd = os::TokenPipe::open_for_putting(pid, channel);

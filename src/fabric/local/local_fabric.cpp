@@ -25,7 +25,7 @@ LocalFabric::LocalFabric(const Settings& settings)
 Contact LocalFabric::prepare_contact() {
   auto& header = header_.as<device::Header>();
   os::randomize(header.secret);
-  return {os::refer_to(segment_->fd()), os::refer_to(wakeups_.fd()), adopter_.file(), mailbox_.offset(),
+  return {os::refer_to(segment_->fd()), wakeups_.ref(),     adopter_.file(), mailbox_.offset(),
           os::address_of(&header),      os::pid_namespace()};
 }
 
@@ -44,7 +44,7 @@ void LocalFabric::read_messages() {
   Message message{};
   for (os::DatagramSocket::Fds fds; socket_.receive(message, fds);) {
     if (message.kind == Message::Kind::kWantFiles) {
-      const std::array files{segment_->fd(), wakeups_.fd(), adopter_.file().fd};
+      const std::array files{segment_->fd(), wakeups_.ref().fd, adopter_.file().fd};
       socket_.send(message.from, Message::Kind::kFiles, std::span(files).first(files.back() < 0 ? 2 : 3));
     } else if (message.kind == Message::Kind::kFiles) {
       peers_.receive_files(message.from, {std::move(fds[0]), std::move(fds[1]), std::move(fds[2])});

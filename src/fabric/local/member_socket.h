@@ -20,8 +20,7 @@ struct Message {
 // For a member whose socket has been removed, with the rest of a directory.
 inline bool wake_through_proc(const Registry& registry, ProcessId member) {
   const os::CancellationBlock uncancellable;
-  const os::Fd pipe = os::WakeupPipe::open(registry.pid_of(member), registry.member(member).contact.wakeups);
-  return pipe && os::WakeupPipe::wake(pipe.get());
+  return os::WakeupPipe::open(registry.pid_of(member), registry.member(member).contact.wakeups).wake();
 }
 
 // A member's socket in the fabric's directory.
@@ -40,7 +39,7 @@ class MemberSocket {
   bool wake(ProcessId member) {
     return member == self_ ? wake_self() : send(member, Message::Kind::kWake) || wake_through_proc(registry_, member);
   }
-  bool wake_self() { return os::WakeupPipe::wake(wakeups_.fd()) || wake_from_outside(); }
+  bool wake_self() { return wakeups_.wake() || wake_from_outside(); }
 
   bool receive(Message& message, os::DatagramSocket::Fds& fds) {
     return socket_.receive(std::as_writable_bytes(std::span(&message, 1)), fds);

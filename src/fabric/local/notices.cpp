@@ -40,7 +40,8 @@ Delivery post_notice(const Directory& directory, std::string_view text) {
   os::DatagramSocket socket;
   const Message wake{Message::Kind::kWake};
   registry->for_each_member([&](ProcessId process, const Member& /*member*/) {
-    socket.send(registry->socket_path(process), std::as_bytes(std::span(&wake, 1)));
+    if (!socket.send(registry->socket_path(process), std::as_bytes(std::span(&wake, 1))))
+      wake_through_proc(*registry, process);
   });
 
   const os::Instant limit = os::Clock::now() + std::chrono::seconds(2);

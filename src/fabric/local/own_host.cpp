@@ -25,7 +25,9 @@ Moved OwnHost::apply(device::Place place, const device::Operation& atomic, uint6
   return Moved::kDone;
 }
 
-bool OwnHost::signal(const os::FileRef& channel, uint32_t token) { return os::TokenPipe::put(channel.fd, token); }
+bool OwnHost::signal(const os::FileRef& channel, uint32_t token) {
+  return os::still_refers(channel) && os::TokenPipe::put(channel.fd, token);
+}
 
 // A request's data is in the mailbox. Only a GRH, which the responder makes up, is not.
 os::Offset GuardedHost::offset_in_segment(uintptr_t span, size_t length) {

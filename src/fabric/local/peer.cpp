@@ -46,7 +46,7 @@ Peer::Peer(Files files, ProcessId id, const Registry& registry, MemberSocket& so
     : MemberHost(std::make_shared<os::Segment>(os::set_aside(std::move(files.segment))), id, socket),
       pid_(registry.pid_of(id)),
       thread_(header().progress_thread),
-      wakeups_(os::set_aside(std::move(files.wakeups))),
+      wakeups_(std::move(files.wakeups)),
       pages_(os::set_aside(std::move(files.pages))),
       mailbox_(registry.member(id).contact.mailbox),
       channels_(channels),
@@ -58,7 +58,7 @@ Peer::~Peer() {
 
 void Peer::close_in_child() {
   segment().close_in_child();
-  wakeups_.reset();
+  wakeups_.close();
   pages_.reset();
 }
 

@@ -51,7 +51,7 @@ class Peer final : public MemberHost {
     uintptr_t direct;
   };
 
-  bool send_wakeup() override { return os::WakeupPipe::wake(wakeups_.get()); }
+  bool send_wakeup() override { return wakeups_.wake(); }
 
   // The first of the region's extents that ends after `place`. Null if there is none.
   const device::Extent* extent_from(device::Place place);
@@ -65,7 +65,7 @@ class Peer final : public MemberHost {
 
   pid_t pid_;
   pid_t thread_;
-  os::Fd wakeups_;
+  os::WakeupPipe wakeups_;
   os::Fd pages_;
   os::Offset mailbox_;
   ChannelCache& channels_;

@@ -123,7 +123,11 @@ std::unique_ptr<device::XrcTargetHold> XrcTargets::create(Holding base, uint32_t
       busy.push_back(std::move(handle));
       continue;
     }
+    // A responder of an earlier target may be stopped, and come back to the record.
+    const device::Generation next = record.qp.state.generation() + 1;
     new (&record.qp) device::QpRecord{};
+    record.begin_generation(next);
+    record.parked_srq = 0;
     record.qp.type = IBV_QPT_XRC_RECV;
     record.qp.xrc_domain = domain;
     for (size_t i = 0; i < ports.size(); ++i) record.ports.at(i).take_addresses(ports[i]);
@@ -151,13 +155,17 @@ device::Reply XrcTargets::respond(device::Host& host, device::QpRecord* srq, con
   if (entry == nullptr) return {.verdict = device::Verdict::kNoAnswer, .cause = device::Cause::kNoSuchQp};
   const device::Announcement announced(entry->record.responder, agent.id, registry_);
   if (!announced) return {device::Verdict::kPending};
+  const device::Generation found = entry->record.qp.state.generation();
   if (entry->record.qp.qp_num != qp_num) return {device::Verdict::kNoAnswer};
   if (!is_configured(*entry)) {
-    const auto [settings, revision] = settings_of(*entry);
-    settings.put_into_effect(entry->record);
-    entry->revision_in_effect = revision;
+    const auto latest = settings_of(*entry);
+    announced.unless_cancelled([&] {
+      latest.first.put_into_effect(entry->record);
+      entry->revision_in_effect = latest.second;
+    });
   }
-  const device::Reply reply = device::respond(host, entry->record, srq, request, agent);
+  if (announced.is_cancelled()) return {device::Verdict::kPending};
+  const device::Reply reply = device::respond(host, entry->record, found, srq, request, agent);
   if (entry->record.qp.events != 0) publish_events(*entry);
   return reply;
 }
