@@ -77,9 +77,7 @@ bool report_tiers(bool has_directory) {
   fmt::print("Memory tiers\n");
   const Obstacle no_segments = "processes cannot share segments";
   const bool shares = by_proc || by_socket;
-  const Obstacle turned_off = "SOFTHCA_ADOPT is never";
-  const Obstacle adoption = os::variable("SOFTHCA_ADOPT") == "never" ? turned_off : try_adoption();
-  print_trial("tier 1, direct", shares ? adoption : no_segments);
+  print_trial("tier 1, direct", shares ? try_adoption() : no_segments);
   const bool second = print_trial("tier 2, process_vm_writev", shares ? with_suspects(try_process_vm()) : no_segments);
   const Obstacle relay = has_directory ? try_progress_thread(directory) : no_directory;
   const bool third = print_trial("tier 3, progress thread", shares ? relay : no_segments);

@@ -15,10 +15,16 @@ namespace softhca::cli {
 std::filesystem::path find_library() {
   const std::filesystem::path prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
   std::filesystem::path library = prefix / SOFTHCA_LIBRARY_DIR / "libsofthca.so";
-  if (access(library.c_str(), R_OK) != 0) {
-    os::fail_setup(fmt::format("the installation is incomplete: cannot read {:?}", library.native()));
+  for (const std::filesystem::path& needed : {library, hooks_beside(library)}) {
+    if (access(needed.c_str(), R_OK) != 0) {
+      os::fail_setup(fmt::format("the installation is incomplete: cannot read {:?}", needed.native()));
+    }
   }
   return library;
+}
+
+std::filesystem::path hooks_beside(const std::filesystem::path& library) {
+  return library.parent_path() / "libsofthca-hooks.so";
 }
 
 std::filesystem::path preloadable(const std::filesystem::path& library) {

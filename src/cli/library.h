@@ -9,6 +9,9 @@ namespace softhca::cli {
 // The library that was installed with this command. Throws if it is missing.
 std::filesystem::path find_library();
 
+// The library of hooks on the calls that change mappings, which is preloaded just before `library`.
+std::filesystem::path hooks_beside(const std::filesystem::path& library);
+
 // A name for `library` that LD_PRELOAD can hold: its own, or else one through a link in the runtime directory.
 std::filesystem::path preloadable(const std::filesystem::path& library);
 

@@ -89,7 +89,7 @@ std::vector<Variable> variables_for(const Settings& settings) {
   const fabric::Directory directory(fabric.value);
 
   const std::filesystem::path library = preloadable(find_library());
-  const std::string preload = with_library(os::variable("LD_PRELOAD"), library.parent_path() / "libsofthca-hooks.so");
+  const std::string preload = with_library(os::variable("LD_PRELOAD"), hooks_beside(library));
 
   std::vector<Variable> variables = {
       {"LD_PRELOAD", with_library(preload, library)}, {"ASAN_OPTIONS", asan_options()}, fabric, node, adopt,

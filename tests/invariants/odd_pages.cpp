@@ -1,5 +1,6 @@
 // Pages that something besides a region has a claim on.
 
+#include <dlfcn.h>
 #include <linux/io_uring.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -66,12 +67,14 @@ TEST(OddPages, ReadOnlyOnesAreGivenBackWhole) {
   });
 }
 
+// No hook sees a system call that the program makes with an instruction of its own.
 // On tiers 1 and 3 the requester itself copies from its buffer, and faults.
-TEST(UnmappedSource, FailsTheRequesterAlone) {
+TEST(UnmappedSource, FailsTheRequesterAloneIfNoHookSawIt) {
   Pair pair;
-  std::optional<Pages> pages(std::in_place, kPage);
-  const auto mr = register_memory(pair.local.pd.get(), pages->bytes());
-  pages.reset();
+  Pages pages(kPage);
+  const auto mr = register_memory(pair.local.pd.get(), pages.bytes());
+  const auto unhooked = reinterpret_cast<decltype(&syscall)>(dlsym(dlopen("libc.so.6", RTLD_NOW), "syscall"));
+  ASSERT_EQ(unhooked(SYS_munmap, pages.release(), kPage), 0);
   EXPECT_EQ(pair.local.qp.execute({IBV_WR_RDMA_WRITE, {sge_of(*mr, 0, kPage)}, pair.remote}), IBV_WC_LOC_PROT_ERR);
   EXPECT_EQ(pair.peer.run([](Endpoint& end) { return end.qp.state(); }), IBV_QPS_RTS);
 }

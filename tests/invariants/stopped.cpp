@@ -147,14 +147,14 @@ bool deregister_under_a_stopped_writer(std::mt19937& random) {
   return waited;
 }
 
-TEST(StoppedWriter, IsAwaitedAndNamedByDeregistration) {
+TEST(StoppedWriter, IsAwaitedAndNamedByDeregistrationOnlyOnAdoptedPages) {
   std::mt19937 random(1);
-  // On tier 3 the owner does the copying, so it need never wait.
-  const bool must_wait = intended_tier() < 3;
+  // Nothing revokes a memcpy that is half done.
+  const bool must_wait = intended_tier() == 1;
   bool waited = false;
-  for (int attempt = 0; attempt < (must_wait ? 20 : 1) && !waited; ++attempt)
+  for (int attempt = 0; attempt < (must_wait ? 20 : 3) && !waited; ++attempt)
     waited = deregister_under_a_stopped_writer(random);
-  EXPECT_TRUE(waited || !must_wait);
+  EXPECT_EQ(waited, must_wait);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 SOFTHCA = BUILD / "bin/softhca"
 REFUSE = BUILD / "bin/refuse"
 LIBRARY = BUILD / "lib/softhca/libsofthca.so"
+HOOKS = BUILD / "lib/softhca/libsofthca-hooks.so"
 PROGRAMS = BUILD / "tests/launcher"
 TIMEOUT = 120
 

@@ -33,8 +33,10 @@ class Machine(LauncherTest):
         self.assertIn("File too large", result.stdout)
         self.assertEqual(set(tiers(result).values()), {"unavailable: processes cannot share segments"})
 
-    def test_adoption_turned_off(self):
-        self.assertIn("SOFTHCA_ADOPT", tiers(self.softhca("run", "--adopt", "never", SOFTHCA, "doctor"))[1])
+    def test_tier_1_is_tried_although_it_is_not_in_use(self):
+        result = self.softhca("run", SOFTHCA, "doctor")
+        self.assertIn("SOFTHCA_ADOPT=never", result.stdout)
+        self.assertEqual(tiers(result)[1], "works")
 
     def test_an_unsafe_fabric_directory(self):
         self.runtime.mkdir(0o700)

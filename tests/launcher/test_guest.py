@@ -2,7 +2,7 @@
 
 import re
 
-from launcher import LIBRARY, SOFTHCA, LauncherTest
+from launcher import HOOKS, LIBRARY, SOFTHCA, LauncherTest
 
 # The public exports of libibverbs that take no device and no verbs object. The stock ones may stay.
 TAKE_NO_OBJECT = re.compile(
@@ -22,7 +22,8 @@ class Symbols(LauncherTest):
         return dict(re.findall(r"(?m)^\w+ [^A] ([^@\s]+)(?:@@(\S+))?$", listing))
 
     def test_only_verbs_and_hooks_are_exported(self):
-        others = {name for name in self.exports(LIBRARY) if not re.match("_?ibv_|(softhca_testing_table|__gmon_start__)$", name)}
+        own = re.compile("_?ibv_|(softhca_testing_table|softhca_memory_hooks|__gmon_start__)$")
+        others = {name for name in self.exports(LIBRARY) | self.exports(HOOKS) if not own.match(name)}
         libc = re.search(r"=> (.*/libc\.so\S+)", self.call("ldd", LIBRARY).stdout)[1]
         in_libc = set(re.findall(r"(?m) (\w+)@", self.call("nm", "--dynamic", "--defined-only", libc).stdout))
         self.assertEqual(others - in_libc, set())
@@ -31,7 +32,7 @@ class Symbols(LauncherTest):
         self.assertEqual(others & {"read", "write", "close", "fstat", "ioctl", "poll", "malloc"}, set())
 
     def test_it_needs_only_the_c_library(self):
-        needed = set(re.findall(r"NEEDED +(lib[^.]+)", self.call("objdump", "-p", LIBRARY).stdout))
+        needed = set(re.findall(r"NEEDED +(lib[^.]+)", self.call("objdump", "-p", LIBRARY, HOOKS).stdout))
         self.assertEqual(needed - {"libm"}, {"libc"})
 
     def test_every_stock_verb_that_takes_an_object_is_overridden_at_its_version(self):

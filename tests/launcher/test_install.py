@@ -47,9 +47,10 @@ class Install(LauncherTest):
 
     def test_a_missing_library_is_named(self):
         prefix = self.install("prefix")
-        (prefix / "lib/softhca/libsofthca.so").unlink()
-        self.assertIn("lib/softhca/libsofthca.so", self.call(prefix / "bin/softhca", "run", "true", status=2).stderr)
-        self.assertIn("incomplete", self.call(prefix / "bin/softhca", "doctor", status=1).stdout)
+        for library in "lib/softhca/libsofthca-hooks.so", "lib/softhca/libsofthca.so":
+            (prefix / library).unlink()
+            self.assertIn(library, self.call(prefix / "bin/softhca", "run", "true", status=2).stderr)
+            self.assertIn("incomplete", self.call(prefix / "bin/softhca", "doctor", status=1).stdout)
 
     def test_a_build_without_tests_is_optimised_and_looks_for_none_of_their_dependencies(self):
         self.call(CMAKE, "-S", SOURCE, "-B", "build", "-DBUILD_TESTING=OFF")

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 
-from launcher import LIBRARY, PROGRAMS, SOFTHCA, TIMEOUT, LauncherTest
+from launcher import HOOKS, LIBRARY, PROGRAMS, SOFTHCA, TIMEOUT, LauncherTest
 
 
 class CommandLine(LauncherTest):
@@ -137,7 +137,7 @@ class Environment(LauncherTest):
 
     def test_the_users_preloads_and_sanitizer_options_stay(self):
         seen = self.variables(SOFTHCA, "run", LD_PRELOAD="libm.so.6 libdl.so.2", ASAN_OPTIONS="verbosity=0")
-        self.assertEqual(seen["LD_PRELOAD"], f"libm.so.6:libdl.so.2:{LIBRARY}")
+        self.assertEqual(seen["LD_PRELOAD"], f"libm.so.6:libdl.so.2:{HOOKS}:{LIBRARY}")
         self.assertEqual(seen["ASAN_OPTIONS"], "verbosity=0:verify_asan_link_order=0")
 
     def test_nesting_changes_nothing(self):

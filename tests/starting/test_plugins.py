@@ -9,7 +9,7 @@ dlsym softhca0
 manager works
 sysfs 0
 own plug-in 42
-madvise libsofthca.so
+madvise libsofthca-hooks.so
 """
 
 
