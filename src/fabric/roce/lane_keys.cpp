@@ -87,6 +87,13 @@ std::optional<LaneKeys::Key> LaneKeys::key_to(uint8_t lane) {
   return to_[lane];
 }
 
+std::bitset<256> LaneKeys::greeted() {
+  read_greetings();
+  std::bitset<256> lanes;
+  for (size_t lane = 0; lane < to_.size(); ++lane) lanes[lane] = to_[lane].has_value();
+  return lanes;
+}
+
 bool LaneKeys::accepts(uint8_t lane, const Key& key) {
   const auto is_known = [&] { return is_same_key(key, own_) || (from_[lane] && is_same_key(key, *from_[lane])); };
   if (is_known()) return true;

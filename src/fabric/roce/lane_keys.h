@@ -7,6 +7,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,6 +31,8 @@ class LaneKeys {
 
   // Nothing unless a process of this user has had that lane.
   std::optional<Key> key_to(uint8_t lane);
+  // Those that processes of this user have, or have had, beside this one.
+  std::bitset<256> greeted();
   bool accepts(uint8_t lane, const Key& key);
 
   void close_in_child();

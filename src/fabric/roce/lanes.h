@@ -26,6 +26,9 @@ class Lanes {
   [[nodiscard]] const os::Fd& shared_socket() const { return shared_; }
   [[nodiscard]] const os::Fd& own_socket() const { return own_socket_; }
   [[nodiscard]] const Marks& marks() const { return marks_; }
+  [[nodiscard]] const adapter::Netdev& netdev() const { return netdev_; }
+  // The other processes' lanes, and perhaps some whose processes have gone.
+  std::bitset<256> neighbours() { return (keys_.greeted() | taken_).reset(own_); }
 
   // True if the datagram was no packet, but a neighbour's question.
   bool answer_probe(const Route& route, Bytes datagram);

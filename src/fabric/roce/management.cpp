@@ -4,8 +4,7 @@
 #include <linux/errqueue.h>
 
 #include <algorithm>
-#include <cinttypes>
-#include <cstdio>
+#include <set>
 
 #include "fabric/roce/netdev.h"
 #include "os/error.h"
@@ -36,39 +35,55 @@ Management::Management(Lanes& lanes, Transmitter& transmitter, WireCounters& cou
   set_option(lanes.own_socket(), IPPROTO_IPV6, IPV6_RECVERR, 1);
 }
 
-bool Management::Listener::overlaps(const Listener& other) const {
-  return space == other.space && port == other.port &&
-         (covers(address, other.address) || covers(other.address, address));
+std::string Management::Endpoint::mark(uint8_t lane) const {
+  return fmt::format("{}/{}/{}/{}", space, port, lane, address);
 }
 
-// A mark reads SPACE/PORT/LANE/SERIAL/ADDRESS.
-std::vector<Management::Listener> Management::read_marks() const {
-  std::vector<Listener> all;
-  for (const std::string& mark : lanes_.marks().find(kTopic)) {
-    Listener one{.address = mark.substr(mark.rfind('/') + 1)};
-    if (std::sscanf(mark.c_str(), "%hu/%hu/%hhu/%" SCNu64, &one.space, &one.port, &one.lane, &one.serial) == 4)
-      all.push_back(one);
+std::vector<Management::Endpoint> Management::overlapping(const Endpoint& endpoint) const {
+  std::set<std::string> addresses{"", "4", "6", endpoint.address};
+  for (const adapter::IpAddress& address : lanes_.netdev().addresses) addresses.insert(address.text());
+  std::vector<Endpoint> found;
+  for (const std::string& address : addresses) {
+    if (covers(address, endpoint.address) || covers(endpoint.address, address))
+      found.push_back({endpoint.space, endpoint.port, address});
   }
-  return all;
+  return found;
 }
 
-const Management::Listener* Management::find_listener(const Listener& wanted, bool of_any_process) {
-  for (const auto& [serial, own] : listeners_) {
-    if (own.overlaps(wanted)) return &own;
+uint64_t Management::own_listener(const std::vector<Endpoint>& endpoints) const {
+  for (const Endpoint& endpoint : endpoints) {
+    if (const auto found = listeners_.find(endpoint); found != listeners_.end()) return found->second.serial;
   }
-  if (!of_any_process) return nullptr;
-  if (!marked_) marked_ = read_marks();
-  for (const Listener& other : *marked_) {
-    if (other.lane != lane() && other.overlaps(wanted)) return &other;
+  return 0;
+}
+
+std::optional<uint8_t> Management::listening_neighbour(const std::vector<Endpoint>& endpoints) {
+  const std::bitset<256> neighbours = lanes_.neighbours();
+  for (size_t other = 0; other < neighbours.size(); ++other) {
+    const auto listens = [&](const Endpoint& endpoint) { return lanes_.marks().exists(kTopic, endpoint.mark(other)); };
+    if (neighbours[other] && std::any_of(endpoints.begin(), endpoints.end(), listens)) return other;
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 void Management::advertise(uint64_t listener, const Claim::Terms& terms) {
-  const Listener own{terms.space, terms.address.port, lane(), listener, listener_address(terms)};
-  for (const Listener& other : read_marks()) os::require(!other.overlaps(own), EADDRINUSE);
-  const std::string mark = fmt::format("{}/{}/{}/{}/{}", own.space, own.port, own.lane, own.serial, own.address);
-  listeners_[listener] = {own, lanes_.marks().leave(kTopic, mark)};
+  const Endpoint endpoint{terms.space, terms.address.port, listener_address(terms)};
+  const std::vector<Endpoint> rivals = overlapping(endpoint);
+  os::require(own_listener(rivals) == 0, EADDRINUSE);
+  // First, so that of two processes that listen at once, at least one sees the other.
+  os::Fd mark = lanes_.marks().leave(kTopic, endpoint.mark(lane()));
+  os::require(!listening_neighbour(rivals), EADDRINUSE);
+  endpoints_[listener] = endpoint;
+  listeners_[endpoint] = {listener, std::move(mark)};
+}
+
+void Management::withdraw(uint64_t listener) {
+  if (const auto endpoint = endpoints_.extract(listener)) listeners_.erase(endpoint.mapped());
+}
+
+void Management::close_in_child() {
+  listeners_.clear();
+  endpoints_.clear();
 }
 
 void Management::send(const Route& route, const Mad& mad) {
@@ -95,10 +110,12 @@ void Management::receive(const Route& route, const Packet& packet, Bytes datagra
 
   const Route back{route.destination, route.source};
   if (mad->is_request()) {
-    const Listener* listener =
-        find_listener({.space = mad->space, .port = mad->port, .address = route.destination.text()}, !was_passed_on);
-    if (listener != nullptr && listener->lane != lane()) return pass_on(listener->lane, route, datagram);
-    return waiting_.push_back({back, *mad, listener != nullptr ? listener->serial : 0});
+    const std::vector<Endpoint> endpoints = overlapping({mad->space, mad->port, route.destination.text()});
+    const uint64_t listener = own_listener(endpoints);
+    if (listener == 0 && !was_passed_on) {
+      if (const auto neighbour = listening_neighbour(endpoints)) return pass_on(*neighbour, route, datagram);
+    }
+    return waiting_.push_back({back, *mad, listener});
   }
   if (mad->is_withdrawal() && !was_passed_on) {
     // It names neither an id of this host nor the port, so any process may have the request.
@@ -117,7 +134,6 @@ void Management::pass_on(uint8_t lane, const Route& route, Bytes datagram) {
 }
 
 void Management::dispatch() {
-  marked_.reset();
   if (waiting_.empty()) return;
   for (const auto& [back, mad, listener] : std::exchange(waiting_, {})) {
     if (client_ == nullptr || !client_->take(mad, back, listener)) turn_away(back, mad);

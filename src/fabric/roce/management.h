@@ -33,7 +33,7 @@ class Management {
 
   // Throws EADDRINUSE if a process of another fabric listens there.
   void advertise(uint64_t listener, const Claim::Terms& terms);
-  void withdraw(uint64_t listener) { listeners_.erase(listener); }
+  void withdraw(uint64_t listener);
   void send(const Route& route, const Mad& mad);
 
   // What is received waits for `dispatch`, whose answers could not be sent in the middle of a burst.
@@ -41,20 +41,20 @@ class Management {
   void dispatch();
   void read_errors();
   void before_exit();
-  void close_in_child() { listeners_.clear(); }
+  void close_in_child();
 
  private:
-  struct Listener {
+  struct Endpoint {
     uint16_t space;
     uint16_t port;
-    uint8_t lane;
-    uint64_t serial;
     std::string address;  // itself, "4" or "6" for a family's wildcard, or nothing for both
 
-    [[nodiscard]] bool overlaps(const Listener& other) const;
+    auto operator<=>(const Endpoint&) const = default;
+    [[nodiscard]] std::string mark(uint8_t lane) const;
   };
 
-  struct OwnListener : Listener {
+  struct Listener {
+    uint64_t serial;
     os::Fd mark;
   };
 
@@ -64,8 +64,11 @@ class Management {
     uint64_t listener;  // 0 if there is none
   };
 
-  [[nodiscard]] std::vector<Listener> read_marks() const;
-  const Listener* find_listener(const Listener& wanted, bool of_any_process);
+  // Those whose listeners would take a request that `endpoint`'s would.
+  [[nodiscard]] std::vector<Endpoint> overlapping(const Endpoint& endpoint) const;
+  // These two look for a listener on any of `endpoints`. The serial is 0 if there is none.
+  [[nodiscard]] uint64_t own_listener(const std::vector<Endpoint>& endpoints) const;
+  std::optional<uint8_t> listening_neighbour(const std::vector<Endpoint>& endpoints);
   void pass_on(uint8_t lane, const Route& route, Bytes datagram);
   void turn_away(const Route& back, const Mad& mad);
 
@@ -73,9 +76,8 @@ class Management {
   Transmitter& transmitter_;
   device::WireCounters& counters_;
   Client* client_ = nullptr;
-  std::map<uint64_t, OwnListener> listeners_;
-  // Reading the marks takes as long as the host has Unix sockets, so one reading serves a batch of datagrams.
-  std::optional<std::vector<Listener>> marked_;
+  std::map<Endpoint, Listener> listeners_;
+  std::map<uint64_t, Endpoint> endpoints_;  // by the listener's serial
   std::vector<Waiting> waiting_;
 };
 

@@ -14,15 +14,23 @@ namespace softhca::fabric::roce {
 
 Marks::Marks(const adapter::Netdev& netdev) : prefix_(fmt::format("@softhca/{}/{}/", geteuid(), netdev.index)) {}
 
-os::Fd Marks::leave(std::string_view topic, std::string_view text) const {
+os::Fd Marks::socket_at(decltype(&::connect) call, std::string_view topic, std::string_view text) const {
   const std::string name = fmt::format("{}{}/{}", prefix_, topic, text);
   sockaddr_un address = os::unix_address(name);
   address.sun_path[0] = '\0';
-  // It never listens, so nobody can connect to it.
-  os::Fd mark(os::checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)));
-  os::checked(
-      bind(mark.get(), reinterpret_cast<const sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + name.size()));
-  return mark;
+  os::Fd made(os::checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)));
+  // So that nobody can queue datagrams on it.
+  os::checked(shutdown(made.get(), SHUT_RD));
+  if (call(made.get(), reinterpret_cast<const sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + name.size()) == 0)
+    return made;
+  os::require(errno == ECONNREFUSED, errno);
+  return {};
+}
+
+os::Fd Marks::leave(std::string_view topic, std::string_view text) const { return socket_at(::bind, topic, text); }
+
+bool Marks::exists(std::string_view topic, std::string_view text) const {
+  return static_cast<bool>(socket_at(::connect, topic, text));
 }
 
 std::vector<std::string> Marks::find(std::string_view topic) const {

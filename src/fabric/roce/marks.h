@@ -2,6 +2,8 @@
 // Unix socket: it belongs to the network namespace, as the port does, and goes with its process.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <string>
 #include <vector>
 
@@ -16,10 +18,14 @@ class Marks {
 
   // It lasts while the descriptor is open.
   [[nodiscard]] os::Fd leave(std::string_view topic, std::string_view text) const;
-  // The text of each.
+  [[nodiscard]] bool exists(std::string_view topic, std::string_view text) const;
+  // The text of each. It takes as long as the host has Unix sockets.
   [[nodiscard]] std::vector<std::string> find(std::string_view topic) const;
 
  private:
+  // Calls `bind` or `connect` on a new socket, with that mark's name. Empty if there is none to connect to.
+  os::Fd socket_at(decltype(&::connect) call, std::string_view topic, std::string_view text) const;
+
   std::string prefix_;
 };
 
