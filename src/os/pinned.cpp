@@ -61,6 +61,12 @@ bool has_such_a_ring() {
 
 }  // namespace
 
-bool may_have_pinned_pages() { return counts_pinned_pages() || has_such_a_file() || has_such_a_ring(); }
+bool may_have_pinned_pages() noexcept {
+  try {
+    return counts_pinned_pages() || has_such_a_file() || has_such_a_ring();
+  } catch (const std::exception&) {
+    return true;
+  }
+}
 
 }  // namespace softhca::os

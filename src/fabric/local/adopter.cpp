@@ -225,7 +225,9 @@ std::optional<bool> Adopter::replace_pages(const Run& run, bool alone) {
   for (const os::Mapping& part : find_pages(run)) {
     // Pages that the program has moved may have been registered again where they are now.
     os::require(!regions_.touches(part.range), EBUSY);
-    parts.emplace_back(part, os::PageSettings::at(part.range.begin).value_or(os::PageSettings()));
+    const std::optional<os::PageSettings> settings = os::PageSettings::at(part.range.begin);
+    os::require(settings.has_value(), EIO);
+    parts.emplace_back(part, *settings);
   }
   // A handler's call would wait for us for ever.
   const os::SignalBlock no_signals;
