@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "device/xrc_event_log.h"
 #include "device/xrc_settings.h"
 #include "os/clock.h"
 
@@ -88,7 +89,7 @@ class Adapter {
   virtual std::unique_ptr<XrcTargetHold> create_xrc_target(uint32_t domain, std::span<const PortRecord> ports) = 0;
   virtual std::unique_ptr<XrcTargetHold> open_xrc_target(uint32_t domain, uint32_t qp_num) = 0;
   // It changes, and the holders are woken, whenever one of the adapter's XRC targets has an event.
-  [[nodiscard]] virtual uint32_t xrc_events() const = 0;
+  [[nodiscard]] virtual const XrcEventLog& xrc_events() const = 0;
 
   // A catastrophic error. It lasts until every process has let go.
   virtual void fail() = 0;

@@ -1,6 +1,7 @@
 #include "device/context.h"
 
 #include "device/cq.h"
+#include "device/xrc_target.h"
 
 namespace softhca::device {
 
@@ -40,6 +41,7 @@ void Context::renew(Process& process, std::shared_ptr<Adapter> adapter) {
   os::reconstruct(mutex_);
   os::reconstruct(objects_);
   os::reconstruct(cqs_);
+  os::reconstruct(xrc_targets_);
   os::reconstruct(adapter_, std::move(adapter));
   process_ = &process;
   closing_ = failure_noticed_ = false;
@@ -111,7 +113,7 @@ void Context::adopt(std::list<std::unique_ptr<Object>>& node) {
   object.place_ = node.begin();
   {
     const std::lock_guard lock(mutex_);
-    objects_.splice(object.hears_xrc_events_ ? objects_.begin() : objects_.end(), node);
+    objects_.splice(objects_.end(), node);
   }
   try {
     notify(&Observer::on_created, object);
@@ -137,7 +139,7 @@ void Context::destroy_all() {
   notify(&Observer::on_closing, *this);
   closing_ = true;
   while (!objects_.empty()) {
-    // Newest first. The domain of an XRC target, or one that a region was moved to, is left for the next pass.
+    // Newest first. A domain that a region was moved to is left for the next pass.
     for (auto after = objects_.end(); after != objects_.begin();) {
       Object& object = **std::prev(after);
       if (object.is_busy()) {
@@ -167,27 +169,42 @@ void Context::collect_completions() {
 void Context::notice_link(uint32_t port) {
   const LinkState link = adapter_->link_state(port);
   NoticedLink& noticed = links_.at(port - 1);
+  // Each change is noted after its event is raised, which fails if memory is short and is then tried again.
   const auto become = [&](bool down) {
-    if (std::exchange(noticed.is_down, down) == down) return;
+    if (noticed.is_down == down) return;
     events_.raise(nullptr, {.element = {.port_num = static_cast<int>(port)},
                             .event_type = down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE});
+    noticed.is_down = down;
   };
   // The outage may be over already.
-  if (std::exchange(noticed.times_down, link.times_down) != link.times_down) become(true);
+  if (noticed.times_down != link.times_down) become(true);
+  noticed.times_down = link.times_down;
   if (!link.is_down()) become(false);
   if (noticed.is_down) process_->tick_at(link.down_until);
 }
 
+void Context::notice_xrc_events() {
+  const XrcEventLog& log = adapter_->xrc_events();
+  for (const uint32_t last = log.last(); xrc_events_noticed_ != last; ++xrc_events_noticed_) {
+    const std::optional<uint32_t> number = log.target_of(xrc_events_noticed_ + 1);
+    if (!number) {
+      for (const auto& [any, target] : xrc_targets_) target->raise_new_events();
+      xrc_events_noticed_ = last;
+      return;
+    }
+    for (auto at = xrc_targets_.lower_bound({*number, nullptr}); at != xrc_targets_.end() && at->first == number; ++at)
+      at->second->raise_new_events();
+  }
+}
+
 void Context::notice_changes() {
   for (uint32_t port = 1; port <= profile().ports.count; ++port) notice_link(port);
-  if (const uint32_t events = adapter_->xrc_events(); std::exchange(xrc_events_noticed_, events) != events) {
-    const std::lock_guard lock(mutex_);
-    for (auto at = objects_.begin(); at != objects_.end() && (*at)->hears_xrc_events_; ++at) (*at)->on_xrc_event();
-  }
-  if (!adapter_->failed() || std::exchange(failure_noticed_, true)) return;
+  notice_xrc_events();
+  if (!adapter_->failed() || failure_noticed_) return;
   const std::lock_guard lock(mutex_);
   for (const auto& object : objects_) object->on_adapter_failure();
   events_.raise(nullptr, {.event_type = IBV_EVENT_DEVICE_FATAL});
+  failure_noticed_ = true;
 }
 
 }  // namespace softhca::device

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_set>
 
 #include "device/async_events.h"
@@ -45,7 +46,6 @@ class Context : public ContextAbi, public Quarantinable {
     std::list<std::unique_ptr<Object>> node(1);
     auto object = std::make_unique<T>(*this, std::forward<Arguments>(arguments)...);
     T& created = *object;
-    created.hears_xrc_events_ = std::is_same_v<T, XrcTarget>;
     node.front() = std::move(object);
     adopt(node);
     return created;
@@ -54,6 +54,8 @@ class Context : public ContextAbi, public Quarantinable {
   // Throws EBUSY while another object uses it.
   void destroy(Object& object);
   void destroy_all();
+  // By QP number. Used only with progress paused.
+  std::set<std::pair<uint32_t, XrcTarget*>>& xrc_targets() { return xrc_targets_; }
   [[nodiscard]] bool is_closing() const { return closing_; }
 
   template <class Visit>
@@ -87,6 +89,7 @@ class Context : public ContextAbi, public Quarantinable {
   void start();
   void adopt(std::list<std::unique_ptr<Object>>& node);
   void notice_link(uint32_t port);
+  void notice_xrc_events();
 
   Process* process_;
   std::list<std::unique_ptr<Context>>::iterator place_;  // in the process's list
@@ -104,8 +107,9 @@ class Context : public ContextAbi, public Quarantinable {
   std::array<NoticedLink, kMaxPorts> links_{};
 
   std::mutex mutex_;  // an object must not be destroyed while another thread goes through these lists
-  std::list<std::unique_ptr<Object>> objects_;  // those that hear XRC events, and then the rest from the oldest
+  std::list<std::unique_ptr<Object>> objects_;  // from the oldest
   std::unordered_set<CompletionQueue*> cqs_;
+  std::set<std::pair<uint32_t, XrcTarget*>> xrc_targets_;
 
   os::Generation opened_in_;
   os::Generation generation_;

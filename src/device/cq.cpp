@@ -291,8 +291,9 @@ void CompletionQueue::show_overrun() {
 
 void CompletionQueue::report_overruns() {
   show_overrun();
-  if (record_->failed && !std::exchange(failure_reported_, true)) {
+  if (record_->failed && !failure_reported_) {
     owner().events().raise(this, {.element = {.cq = abi()}, .event_type = IBV_EVENT_CQ_ERR});
+    failure_reported_ = true;
   }
   const uint32_t overruns =
       record_->survives_overrun() ? record_->overruns.load() : std::min(record_->overruns.load(), 1U);

@@ -49,9 +49,8 @@ class Object : public Quarantinable {
 
   // The part of destruction that involves others: peers, the progress thread and the program's event handlers.
   virtual void shut() {}
-  // These two are called under the work lock.
+  // Called under the work lock.
   virtual void on_adapter_failure() {}
-  virtual void on_xrc_event() {}
 
   // The rest is for a forked child, and an inherited object. This one is in place of destroying it.
   virtual void discard() {}
@@ -78,7 +77,6 @@ class Object : public Quarantinable {
   std::atomic<uint32_t> users_{0};
   uint32_t events_delivered_ = 0;
   os::Generation generation_;
-  bool hears_xrc_events_ = false;
   mutable std::array<std::atomic<Note*>, Note::kPlaces> notes_{};
   std::list<std::unique_ptr<Object>>::iterator place_;
 };

@@ -9,17 +9,25 @@
 namespace softhca::device {
 namespace {
 
-// Deferred work has no caller to return an error to.
+constexpr std::chrono::milliseconds kRetryAfterShortage{20};
+
+// Deferred work has no caller to return an error to. False if the heap was short, which may pass.
 template <class Work>
-void reporting_failure(Work work) {
+bool reporting_failure(Work work) {
   try {
     work();
+  } catch (const std::bad_alloc&) {
+    static std::atomic_flag has_said;
+    if (!has_said.test_and_set())
+      os::warn("malloc has failed, so events, flushes and retries wait until it works again");
+    return false;
   } catch (const std::exception& error) {
-    // Not on the heap, which may be what has failed.
+    // Not on the heap, which may be short too.
     std::array<char, 512> message{};
     std::snprintf(message.data(), message.size(), "deferred work failed: %s", error.what());
     os::warn(message.data());
   }
+  return true;
 }
 
 }  // namespace
@@ -67,21 +75,27 @@ void Progress::run() {
   // The first thread is still counted after it has gone.
   while (!stopping_ && !(watches_threads_ && os::thread_count() == 2)) {
     const os::Instant next_look = watches_threads_ ? os::Clock::now() + std::chrono::milliseconds(50) : os::kNever;
-    const os::Instant deadline = std::min(next_due_.load(), next_look);
+    const os::Instant deadline = std::min({next_due_.load(), retry_at_.load(), next_look});
     sleeping_until_ = deadline;
     // Sequentially consistent: whoever adds work after these checks sees that we sleep, and until when.
     ++attention_.sleeps;
-    if (!attention_.any && !stopping_ && next_due_.load() >= deadline) fabric_.sleep(deadline);
+    if (!attention_.any && !stopping_ && std::min(next_due_.load(), retry_at_.load()) >= deadline)
+      fabric_.sleep(deadline);
     ++attention_.sleeps;
 
     // Not by yielding: a poller that has the lock and our core would then keep the core for a whole turn.
     std::unique_lock working(work_, std::defer_lock);
     for (int nap = 20; !working.try_lock(); nap = std::min(2 * nap, 320))
       std::this_thread::sleep_for(std::chrono::microseconds(nap));
-    reporting_failure([&] {
+    if (retry_at_.load() <= os::Clock::now()) {
+      retry_at_ = os::kNever;
+      attention_.any = true;
+    }
+    const bool is_done = reporting_failure([&] {
       fabric_.read_messages();
       after_sleep_();
     });
+    if (!is_done) retry_soon();
     work();
   }
 }
@@ -100,20 +114,29 @@ void Progress::run() {
   if (!fabric_.has_packets()) return false;
   const std::unique_lock working(work_, std::try_to_lock);
   // They have left the socket, so nothing else would wake the thread for them.
-  working ? reporting_failure([&] { fabric_.take_packets(); }) : fabric_.self().call_attention();
+  working ? void(reporting_failure([&] { fabric_.take_packets(); })) : fabric_.self().call_attention();
   return working.owns_lock();
 }
 
 void Progress::work() {
   if (attention_.any.exchange(false)) {
-    reporting_failure([&] { fabric_.serve(); });
+    if (!reporting_failure([&] { fabric_.serve(); })) retry_soon();
     attend_called();
   }
   attend_due();
 }
 
 void Progress::attend(TaskId id) {
-  if (id < tasks_.size() && tasks_[id] != nullptr) reporting_failure([&] { tasks_[id]->attend(); });
+  if (id >= tasks_.size() || tasks_[id] == nullptr || reporting_failure([&] { tasks_[id]->attend(); })) return;
+  attention_.tasks.add(id);
+  retry_soon();
+}
+
+// Not by a timer, which needs the heap.
+void Progress::retry_soon() {
+  if (retry_at_.load() != os::kNever) return;
+  retry_at_ = os::Clock::now() + kRetryAfterShortage;
+  fabric_.self().wake();
 }
 
 void Progress::attend_called() {

@@ -14,6 +14,7 @@ namespace softhca::device {
 class Task {
  public:
   // Runs under the work lock, perhaps inside a poll, so it waits for nothing. It may be called with nothing to do.
+  // If it throws std::bad_alloc it is called again, so it must not forget what it has not yet done.
   virtual void attend() = 0;
 
  protected:
@@ -82,6 +83,7 @@ class Progress {
   void work();
   void attend_called();
   void attend_due();
+  void retry_soon();
   void schedule(TaskId id, os::Instant when);
 
   Fabric& fabric_;
@@ -97,6 +99,7 @@ class Progress {
   std::set<std::pair<os::Instant, TaskId>> timers_;
   std::vector<os::Instant> due_at_;
   std::atomic<os::Instant> next_due_{os::kNever};
+  std::atomic<os::Instant> retry_at_{os::kNever};  // for work that found the heap short
   std::atomic<os::Instant> sleeping_until_{os::kNever};
 
   std::atomic<bool> stopping_{false};

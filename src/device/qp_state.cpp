@@ -153,12 +153,18 @@ void QueuePair::shut() {
 
 void QueuePair::attend() {
   owner().process().report_refusals();
-  const uint32_t events = record_->events.exchange(0);
-  // An overrun is told before what it has caused.
-  send_cq_->report_overruns();
-  recv_cq_->report_overruns();
-  for (const ibv_event_type event : kQpEventOrder) {
-    if ((events >> event & 1) != 0) raise(event);
+  uint32_t events = record_->events.exchange(0);
+  try {
+    // An overrun is told before what it has caused.
+    send_cq_->report_overruns();
+    recv_cq_->report_overruns();
+    for (const ibv_event_type event : kQpEventOrder) {
+      if ((events >> event & 1) != 0) raise(event);
+      events &= ~(1U << event);
+    }
+  } catch (const std::bad_alloc&) {
+    record_->events |= events;
+    throw;
   }
   if (record_->landing_is_wanted.exchange(false)) recv_cq_->land(record_.index());
   // The program may hold either lock for long, between ibv_wr_start and ibv_wr_complete or while it awaits a poller.

@@ -78,10 +78,11 @@ void SharedReceiveQueue::attend() {
     const std::unique_lock lock(queue_, std::try_to_lock);
     lock ? queue_.repost_returned() : task_.attend_soon();
   }
-  if (queue_.record().failed && !std::exchange(failure_reported_, true)) {
+  if (queue_.record().failed && !failure_reported_) {
     owner().events().raise(this, {.element = {.srq = this}, .event_type = IBV_EVENT_SRQ_ERR});
+    failure_reported_ = true;
   }
-  for (uint32_t events = queue_.record().limit_events.exchange(0); events != 0; --events) {
+  for (auto& events = queue_.record().limit_events; events != 0; --events) {
     owner().events().raise(this, {.element = {.srq = this}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
   }
 }

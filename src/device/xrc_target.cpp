@@ -46,7 +46,9 @@ XrcTarget::XrcTarget(Context& owner, XrcDomain& domain, std::optional<uint32_t> 
       record_(hold_->record()) {
   handle = qp_num = hold_->number();
   state = current().qp_state;
+  const auto paused = owner.process().progress().pause();
   std::copy(record_.events_raised.begin(), record_.events_raised.end(), events_seen_.begin());
+  owner.xrc_targets().emplace(qp_num, this);
 }
 
 void XrcTarget::modify(const ibv_qp_attr& wanted, int mask) {
@@ -106,8 +108,7 @@ void XrcTarget::on_adapter_failure() {
   }
 }
 
-void XrcTarget::on_xrc_event() {
-  if (is_shut_) return;
+void XrcTarget::raise_new_events() {
   // Read backwards, so that no event is seen without those that were raised before it.
   auto raised = events_seen_;
   std::for_each(kQpEventOrder.rbegin(), kQpEventOrder.rend(),
@@ -123,6 +124,7 @@ void XrcTarget::shut() {
   {
     const auto paused = owner().process().progress().pause();
     is_shut_ = true;
+    owner().xrc_targets().erase({qp_num, this});
   }
   if (!hold_->leave_unless_last()) stop_responding();
   retract_events(mutex, cond, events_completed);

@@ -16,7 +16,8 @@ class XrcTarget : public ibv_qp, public Object {
 
   void shut() override;
   void on_adapter_failure() override;
-  void on_xrc_event() override;
+  // With progress paused.
+  void raise_new_events();
 
  private:
   [[nodiscard]] ibv_qp_attr current() const { return hold_->settings().first.attributes_in(record_); }

@@ -1,6 +1,8 @@
 // XRC: one connection that reaches SRQs in several processes.
 #include <fcntl.h>
 
+#include <set>
+
 #include "support/descriptor.h"
 #include "support/peer.h"
 #include "support/wait.h"
@@ -37,6 +39,15 @@ struct XrcMember {
 };
 
 std::optional<XrcMember> peers_member;
+std::vector<Owned<ibv_qp>> peers_handles;
+
+Owned<ibv_qp> open_target(Endpoint& end, uint32_t number) {
+  ibv_qp_open_attr attributes{.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+                              .qp_num = number,
+                              .xrcd = peers_member.value().xrcd.get(),
+                              .qp_type = IBV_QPT_XRC_RECV};
+  return own(ibv_open_qp(end.context.get(), &attributes), "ibv_open_qp");
+}
 
 class Xrc : public testing::Test {
  protected:
@@ -105,17 +116,39 @@ TEST_F(Xrc, AWriteIsCheckedInTheSrqsDomain) {
   EXPECT_TRUE(raises(local_.context.get(), IBV_EVENT_QP_ACCESS_ERR, member_.value().target.get()));
 }
 
+TEST_F(Xrc, ManyEventsAtOnceEachReachAHandleOnce) {
+  std::vector<Owned<ibv_qp>> targets;
+  for (int i = 0; i < 200; ++i) {
+    ibv_qp_init_attr_ex init{
+        .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = member_.value().xrcd.get()};
+    ibv_qp* target = targets.emplace_back(own(ibv_create_qp_ex(local_.context.get(), &init), "ibv_create_qp_ex")).get();
+    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+      Transition step = sender_.value().transition(state, sender_.value().address());
+      if (state == IBV_QPS_RTS) step.mask = IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_SQ_PSN;
+      must(ibv_modify_qp(target, &step.attr, step.mask), "ibv_modify_qp");
+    }
+    peer_.run([number = target->qp_num](Endpoint& end) { peers_handles.push_back(open_target(end, number)); });
+  }
+  peer_.suspend();
+  for (const Owned<ibv_qp>& target : targets) {
+    ibv_qp_attr drain{.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1};
+    must(ibv_modify_qp(target.get(), &drain, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY), "ibv_modify_qp");
+    EXPECT_TRUE(raises(local_.context.get(), IBV_EVENT_SQ_DRAINED, target.get()));
+  }
+  peer_.resume();
+  peer_.run([](Endpoint& end) {
+    std::set<ibv_qp*> drained;
+    for (size_t i = 0; i < peers_handles.size(); ++i) drained.insert(next_async_event(end.context.get()).element.qp);
+    EXPECT_EQ(drained.size(), peers_handles.size());
+    EXPECT_FALSE(readable(end.context->async_fd, kWatch));
+    peers_handles.clear();
+  });
+}
+
 TEST_F(Xrc, AnUnknownSrqIsAnInvalidRequest) { EXPECT_EQ(send(0xabcde, 1), IBV_WC_REM_INV_REQ_ERR); }
 
 TEST_F(Xrc, TheTargetLastsUntilItsLastHandleGoes) {
-  peer_.run([number = target_num_](Endpoint& end) {
-    XrcMember& member = peers_member.value();
-    ibv_qp_open_attr attributes{.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
-                                .qp_num = number,
-                                .xrcd = member.xrcd.get(),
-                                .qp_type = IBV_QPT_XRC_RECV};
-    member.target = own(ibv_open_qp(end.context.get(), &attributes), "ibv_open_qp");
-  });
+  peer_.run([number = target_num_](Endpoint& end) { peers_member.value().target = open_target(end, number); });
   EXPECT_EQ(ibv_close_xrcd(member_.value().xrcd.get()), EBUSY);
   member_.value().target.reset();
   EXPECT_EQ(send(peers_srq_, 1), IBV_WC_SUCCESS);

@@ -1,5 +1,7 @@
 // Out of memory or descriptors, a verb fails with the right errno, nothing leaks, and the process goes on.
 
+#include <fcntl.h>
+
 #include <array>
 #include <cstdio>
 #include <string>
@@ -198,6 +200,35 @@ TEST_F(Exhaustion, OfTheHeapLetsObjectsBeDestroyed) {
         EXPECT_EQ(error, 0) << creation.name << " with " << granted;
       }
     }
+  });
+}
+
+TEST(ExhaustionOfTheHeap, DelaysAnEventAndAFlushButLosesNeither) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
+  const Descriptor said(ends[0], "pipe2");
+  const Descriptor output(ends[1], "pipe2");
+  const auto next_line = [&] {
+    std::string line;
+    for (char byte = 0; byte != '\n' && readable(said.get()) && read(said.get(), &byte, 1) == 1;) line += byte;
+    return line;
+  };
+  Peer owner(Shape{}, {.output = output.get()});
+  Endpoint writer;
+  connect(writer.qp, owner);
+  const Remote beyond = owner.memory() + kMiB;
+  const auto starving = owner.start([](Endpoint& end) {
+    end.receive({end.memory.sge(0, 8)}, 7);
+    const EmptyHeap empty;
+    for (bool has_said = write(STDOUT_FILENO, "\n", 1) == 1; has_said && !asked_to_stop();) sched_yield();
+  });
+  ASSERT_EQ(next_line(), "\n");
+  EXPECT_EQ(writer.qp.execute({IBV_WR_RDMA_WRITE, {writer.memory.sge(0, 8)}, beyond}), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_NE(next_line().find("malloc has failed"), std::string::npos);
+  starving.stop();
+  owner.run([](Endpoint& end) {
+    EXPECT_TRUE(raises(end.context.get(), IBV_EVENT_QP_ACCESS_ERR, end.qp.get()));
+    EXPECT_TRUE(completes(end.recv_cq.get(), 7, IBV_WC_WR_FLUSH_ERR));
   });
 }
 

@@ -36,7 +36,7 @@ class LocalAdapter final : public device::Adapter {
   std::unique_ptr<device::XrcTargetHold> open_xrc_target(uint32_t domain, uint32_t qp_num) override {
     return xrc_targets_.open(holding(), domain, qp_num);
   }
-  [[nodiscard]] uint32_t xrc_events() const override { return registry_.adapter(slot_).xrc_events; }
+  [[nodiscard]] const device::XrcEventLog& xrc_events() const override { return registry_.adapter(slot_).xrc_events; }
   void fail() override;
   [[nodiscard]] bool failed() const override { return registry_.adapter(slot_).failed; }
 

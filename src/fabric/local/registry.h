@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "device/fabric.h"
+#include "device/xrc_event_log.h"
 #include "fabric/local/claims.h"
 #include "fabric/local/contact.h"
 #include "fabric/local/directory.h"
@@ -71,7 +72,7 @@ struct AdapterRecord {
   adapter::Text model;
   adapter::Text node;
   std::array<uint32_t, device::kResources> limits;
-  std::atomic<uint32_t> xrc_events;
+  device::XrcEventLog xrc_events;
   std::array<PortTotals, device::kMaxPorts> totals;
   std::array<PortOutages, device::kMaxPorts> outages;
 };

@@ -174,8 +174,8 @@ void XrcTargets::publish_events(XrcTargetEntry& entry) {
   device::XrcTargetRecord& record = entry.record;
   const uint32_t events = record.qp.events.exchange(0);
   for (const ibv_event_type event : device::kQpEventOrder) record.events_raised.at(event) += events >> event & 1;
-  ++registry_.adapter(entry.adapter).xrc_events;
   const uint32_t qp_num = record.qp.qp_num;
+  registry_.adapter(entry.adapter).xrc_events.append(qp_num);
   const std::bitset<kMaxMembers> slots = registry_.read([&](os::Transaction& now) {
     return Holds(registry_, now).holder_slots({Holding::Kind::kXrcTarget, {qp_num}});
   });
