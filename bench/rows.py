@@ -200,7 +200,7 @@ ROWS = [
     object_row("{} regions in an MTT", "table-regions", 20_000, *LIFE, adapter="mlx4"),
     object_row("{} windows", "windows", 50_000, *LIFE, "use_us"),
     object_row("{} multicast attachments", "attachments", 50_000, *LIFE, "use_us"),
-    object_row("{} XRC receive QPs", "xrc-targets", 8000, *LIFE),
+    object_row("{} XRC receive QPs", "xrc-targets", 8000, *LIFE, "use_us"),
     object_row("{} bound librdmacm ids", "bound-ids", 20_000, *LIFE, "use_us"),
     object_row("making {} librdmacm connections", "connected-ids", 5000, "create_us"),
     object_row("closing {} librdmacm connections", "connected-ids", 5000, "destroy_us"),

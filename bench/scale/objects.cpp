@@ -150,7 +150,7 @@ void attachments(size_t count) {
   });
 }
 
-// Each has a domain of its own, and a second handle.
+// Each has a domain of its own and a second handle, and raises an event on both.
 void xrc_targets(size_t count) {
   const End end(2);
   ibv_context* context = end.pd()->context;
@@ -164,6 +164,16 @@ void xrc_targets(size_t count) {
     ibv_qp_open_attr same{IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE, handles[i][0]->qp_num,
                           domains[i], nullptr, IBV_QPT_XRC_RECV};
     check_created(handles[i][1] = ibv_open_qp(context, &same), "ibv_open_qp");
+  });
+  report_each("use_us", count, [&](size_t i) {
+    end.connect(handles[i][0], handles[i][0]->qp_num);
+    ibv_qp_attr drain{.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1};
+    check(ibv_modify_qp(handles[i][0], &drain, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY), "to SQD");
+    for (size_t seen = 0; seen < handles[i].size(); ++seen) {
+      ibv_async_event event{};
+      check(ibv_get_async_event(context, &event), "ibv_get_async_event");
+      ibv_ack_async_event(&event);
+    }
   });
   report_each("destroy_us", count, [&](size_t i) {
     for (ibv_qp* handle : handles[i]) check(ibv_destroy_qp(handle), "ibv_destroy_qp");
