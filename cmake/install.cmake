@@ -10,6 +10,7 @@ install(TARGETS softhca EXPORT softhca RUNTIME DESTINATION bin)
 install(TARGETS softhca_preload LIBRARY DESTINATION ${SOFTHCA_LIBRARY_DIR})
 install(PROGRAMS scripts/demo DESTINATION bin RENAME softhca-demo)
 install(DIRECTORY docs/ DESTINATION share/doc/softhca FILES_MATCHING PATTERN *.md PATTERN performance.*)
+install(FILES CHANGELOG.md DESTINATION share/doc/softhca)
 install(FILES LICENSE DESTINATION share/doc/softhca RENAME copyright)
 # Not under share/doc, which container images tell dpkg to leave out.
 install(FILES
