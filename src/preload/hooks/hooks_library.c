@@ -17,12 +17,11 @@
 #define EXPORT __attribute__((visibility("default")))
 
 // Whoever is behind us: libc, or another that hooks these too.
-#define FOR_EACH_NEXT(DO)                                                                                              \
-  DO(free)                                                                                                             \
-  DO(realloc)                                                                                                          \
-  DO(malloc_trim)                                                                                                      \
-  DO(syscall) DO(mmap) DO(mmap64) DO(munmap) DO(mremap) DO(madvise) DO(mprotect) DO(pkey_mprotect) DO(shmat) DO(shmdt) \
-      DO(brk) DO(sbrk)
+// clang-format off
+#define FOR_EACH_NEXT(DO) \
+  DO(free) DO(realloc) DO(malloc_trim) DO(syscall) DO(mmap) DO(mmap64) DO(munmap) DO(mremap) \
+  DO(madvise) DO(mprotect) DO(pkey_mprotect) DO(shmat) DO(shmdt) DO(brk) DO(sbrk)
+// clang-format on
 
 #define DECLARE_NEXT(name) static __typeof__(&(name)) next_##name;
 FOR_EACH_NEXT(DECLARE_NEXT)
