@@ -30,6 +30,7 @@ PageChange::PageChange(Pins& pins)
 }
 
 PageChange::~PageChange() {
+  if (!moving_.empty()) end_move();
   --Pins::changes_in_this_thread;
   if (suspended_.empty() && kept_.capacity() == 0 && displaced_.capacity() == 0) return;
   // Outside the lock, since it unwinds the stack.
@@ -61,6 +62,11 @@ template <class Concerns>
 void PageChange::suspend_if(os::Range pages, Concerns concerns) {
   if (!pins_.may_overlap(pages)) return;
   Pins::Lock lock(pins_);
+  // Or this call would take what it has mapped in the hole for the pins' pages.
+  for (os::Backoff backoff; meets_anothers_move(pages); lock.lock()) {
+    lock.unlock();
+    backoff.pause();
+  }
   std::pmr::set<PinState*> found(&pins_.memory_);
   bool is_in_use = false;
   pins_.index_.for_each(pages, [&](os::Range /*pages*/, const PinnedRun* run) {
@@ -102,6 +108,29 @@ os::Range PageChange::hull(os::Range pages, Concerns concerns) const {
 }
 
 void PageChange::suspend(os::Range pages) { suspend_if(pages, kAll); }
+
+void PageChange::suspend_for_move(os::Range pages) {
+  suspend(pages);
+  if (suspended_.empty() || pages.empty()) return;
+  const Pins::Lock lock(pins_);
+  moving_ = pages;
+  next_move_ = std::exchange(pins_.moves_, this);
+}
+
+// A call within another of this thread's must not wait for that one.
+bool PageChange::meets_anothers_move(os::Range pages) const {
+  if (Pins::changes_in_this_thread > 1) return false;
+  const PageChange* move = pins_.moves_;
+  while (move != nullptr && (move == this || move->moving_.within(pages).empty())) move = move->next_move_;
+  return move != nullptr;
+}
+
+void PageChange::end_move() {
+  const Pins::Lock lock(pins_);
+  PageChange** link = &pins_.moves_;
+  while (*link != this) link = &(*link)->next_move_;
+  *link = next_move_;
+}
 
 void PageChange::guard(os::Range pages) {
   suspend(pages);

@@ -26,6 +26,9 @@ class PageChange {
   };
   void keep(os::Range pages, Loss loss);
   void suspend(os::Range pages);
+  // For a call after which `moved` is to say where the pages are. Other threads' calls on their addresses wait for
+  // that.
+  void suspend_for_move(os::Range pages);
   void guard(os::Range pages);
   // Peers stop using the pins' adopted pages as such.
   void forget_extents(os::Range pages);
@@ -56,6 +59,8 @@ class PageChange {
   void suspend_if(os::Range pages, Concerns concerns);
   template <class Concerns>
   [[nodiscard]] os::Range hull(os::Range pages, Concerns concerns) const;
+  [[nodiscard]] bool meets_anothers_move(os::Range pages) const;
+  void end_move();
   void keep_part(const os::Mapping& part, Loss loss);
   // `to` is 0 if they are lost.
   template <class Concerns>
@@ -63,6 +68,8 @@ class PageChange {
   void split(PinnedRun& run, os::Range pages, uintptr_t to, bool is_kept);
 
   Pins& pins_;
+  os::Range moving_;
+  PageChange* next_move_ = nullptr;
   std::pmr::set<PinState*> suspended_;
   std::pmr::vector<Kept> kept_;
   std::pmr::vector<std::pair<uint32_t, os::Range>> displaced_;  // by lkey

@@ -260,6 +260,11 @@ void Pin::attach(RegionRecord& record, uint32_t lkey, Header& header, const Agen
   Pins::publish_reach(*state_);
 }
 
+bool Pin::is_in_place() const {
+  const Pins::Lock lock(pins_, *state_);
+  return Pins::is_in_place(*state_);
+}
+
 bool Pin::read(std::byte* to) {
   const os::HiddenFromValgrind hidden;
   const Pins::Lock lock(pins_, *state_);

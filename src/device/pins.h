@@ -16,6 +16,7 @@
 
 namespace softhca::device {
 
+class PageChange;
 struct PinState;
 
 // A run of a pin's pages, at the address that they have now.
@@ -103,6 +104,7 @@ class Pins {
   os::RangeIndex<PinnedRun*> index_{&memory_};
   std::pmr::unordered_map<const RegionRecord*, PinState*> by_record_{&memory_};
   size_t kept_runs_ = 0;
+  PageChange* moves_ = nullptr;  // a list of the calls that may have left a hole which the index does not show yet
   std::atomic<uint32_t> with_freed_bytes_{0};
 
   // Of the process's membership, which lasts while any region does.
@@ -122,6 +124,9 @@ class Pin {
 
   // From now on it keeps the record's reach up to date, in place of any earlier pin. That needs no memory.
   void attach(RegionRecord& record, uint32_t lkey, Header& header, const Agent& agent);
+
+  // Whether all its pages still have the addresses that they had.
+  [[nodiscard]] bool is_in_place() const;
 
   // These two are for a pin of at most kMaxCarried bytes, and fail if those are no longer the program's.
   bool read(std::byte* to);

@@ -30,6 +30,19 @@ class Chunk {
   [[nodiscard]] bool is_in_main_heap() const { return (word_ & 4) == 0; }
   [[nodiscard]] os::Range bytes() const { return {block_, end() + (is_mapped_alone() ? 0 : sizeof(size_t))}; }
   [[nodiscard]] os::Range mapping() const { return {start() - *os::pointer_to<size_t>(start()), end()}; }
+  // Of one in a heap: with the one after it, and the one before it if that is free. Other threads may be changing both.
+  [[nodiscard]] os::Range with_neighbours() const {
+    const auto load = [](uintptr_t at) {
+      return std::atomic_ref(*os::pointer_to<size_t>(at)).load(std::memory_order_relaxed);
+    };
+    return {start() - ((word_ & 1) == 0 ? load(start()) : 0), end() + (load(end() + sizeof(size_t)) & ~size_t{7})};
+  }
+  // Once realloc has shrunk it to that size.
+  [[nodiscard]] uintptr_t end_of_mapping_for(size_t size) const {
+    constexpr size_t kWord = sizeof(size_t);
+    const size_t padded = std::max(os::round_up(size + kWord, 2 * kWord), 4 * kWord);
+    return os::round_up(start() + padded + kWord, os::page_size());
+  }
 
  private:
   [[nodiscard]] uintptr_t start() const { return block_ - 2 * sizeof(size_t); }
@@ -58,8 +71,9 @@ std::optional<HeapHeader> read_heap(uintptr_t start) {
   return *os::pointer_to<HeapHeader>(start);
 }
 
-// The heaps in which pinned bytes have been freed, by a hash of their address. No other is looked at.
+// The heaps in which pinned bytes have been freed, by a hash of their address.
 std::array<std::atomic<uintptr_t>, 256> watched_heaps;
+std::atomic<bool> any_heap_is_watched;
 
 std::atomic<uintptr_t>& watch_on(uintptr_t heap) {
   return watched_heaps[heap / HeapHeader::kAlignment % watched_heaps.size()];
@@ -70,7 +84,9 @@ void watch_heap_of(const Chunk& chunk) {
   if (chunk.is_in_main_heap() || watch_on(start) == start) return;
   // A tunable for huge pages changes the alignment.
   const char* tunables = std::getenv("GLIBC_TUNABLES");
-  if (tunables == nullptr || std::strstr(tunables, "hugetlb=") == nullptr) watch_on(start) = start;
+  if (tunables != nullptr && std::strstr(tunables, "hugetlb=") != nullptr) return;
+  watch_on(start) = start;
+  any_heap_is_watched = true;
 }
 
 // Where the heap of a block ends, taken before the block is freed.
@@ -79,31 +95,44 @@ class HeapEnd {
   explicit HeapEnd(const Chunk& chunk) {
     if (chunk.is_in_main_heap()) {
       end_ = os::address_of(sbrk(0));
-    } else if (const uintptr_t start = os::round_down(chunk.bytes().begin, HeapHeader::kAlignment);
-               watch_on(start) == start) {
-      start_ = start;
-      previous_ = os::pointer_to<HeapHeader>(start)->previous;
+    } else if (any_heap_is_watched) {
+      start_ = os::round_down(chunk.bytes().begin, HeapHeader::kAlignment);
+      may_be_unmapped_ = os::pointer_to<HeapHeader>(start_)->previous != 0;
       end_ = own_end();
     }
+    if (end_ == 0) return;
+    constexpr size_t kLargestCached = 1040;
+    constexpr size_t kSmallestTrimmed = 64 << 10;
+    const os::Range joined = chunk.with_neighbours();
+    const bool is_at_top = joined.end >= end_;
+    if (is_at_top && chunk.bytes().size() > kLargestCached && joined.size() >= kSmallestTrimmed)
+      at_risk_ = {joined.begin, end_};
+    if (!may_be_unmapped_) return;
+    // When a heap goes whole, those before it may shrink or go.
+    if (is_at_top && joined.begin < start_ + os::page_size()) {
+      at_risk_ = os::kAddressSpace;
+    } else if (watch_on(start_) != start_) {
+      // To look at it afterwards takes a system call.
+      end_ = 0;
+    }
   }
+
+  // What is likely to go, if anything does. Another thread's free, or a cache that is emptied, can add to it.
+  [[nodiscard]] os::Range at_risk() const { return at_risk_; }
 
   // Calls visit(pages) for what has gone since.
   template <class Visit>
   void for_each_loss(Visit visit) const {
     if (end_ == 0) return;
-    if (previous_ == 0) {
-      const uintptr_t end = start_ == 0 ? os::address_of(sbrk(0)) : own_end();
-      if (end < end_) visit(os::Range{os::round_up(end, os::page_size()), os::round_up(end_, os::page_size())});
-      return;
-    }
-    // When a heap goes whole, the one before it may shrink.
-    for (const uintptr_t start : {start_, previous_}) {
-      const int error = errno;
-      const std::optional<HeapHeader> heap = read_heap(start);
-      errno = error;
-      const uintptr_t end = start + (heap ? std::min(heap->size, HeapHeader::kAlignment) : 0);
-      if (start != start_ || end < end_) visit(os::Range{end, start + HeapHeader::kAlignment});
-      if (heap) return;
+    const uintptr_t end = start_ == 0 ? os::address_of(sbrk(0)) : may_be_unmapped_ ? end_of(start_) : own_end();
+    if (end < end_) visit(os::Range{os::round_up(end, os::page_size()), os::round_up(end_, os::page_size())});
+    if (end != start_) return;
+    for (std::atomic<uintptr_t>& watch : watched_heaps) {
+      uintptr_t start = watch;
+      if (start == 0) continue;
+      const os::Range gone{end_of(start), start + HeapHeader::kAlignment};
+      if (gone.begin == start) watch.compare_exchange_strong(start, 0);
+      visit(gone);
     }
   }
 
@@ -113,9 +142,18 @@ class HeapEnd {
     return start_ + std::atomic_ref(os::pointer_to<HeapHeader>(start_)->size).load(std::memory_order_relaxed);
   }
 
-  uintptr_t start_ = 0;
-  uintptr_t previous_ = 0;
-  uintptr_t end_ = 0;
+  // Its start, if it has been unmapped.
+  static uintptr_t end_of(uintptr_t start) {
+    const int error = errno;
+    const std::optional<HeapHeader> heap = read_heap(start);
+    errno = error;
+    return start + (heap ? std::min(heap->size, HeapHeader::kAlignment) : 0);
+  }
+
+  uintptr_t start_ = 0;  // 0 for the main heap
+  uintptr_t end_ = 0;    // 0 if it is not to be looked at
+  bool may_be_unmapped_ = false;
+  os::Range at_risk_;
 };
 
 void lose_freed(device::PageChange& change, os::Range pages) {
@@ -130,9 +168,11 @@ void* release_in_heap(const Chunk& chunk, Call call) {
   if (!pins->may_overlap(chunk.bytes())) [[likely]] {
     if (!pins->any_has_freed_bytes()) return call();
     const HeapEnd end(chunk);
-    void* result = call();
-    end.for_each_loss([](os::Range pages) { lose_freed(*WatchedCall({}).change(), pages); });
-    return result;
+    if (!pins->may_overlap(end.at_risk())) {
+      void* result = call();
+      end.for_each_loss([](os::Range pages) { lose_freed(*WatchedCall({}).change(), pages); });
+      return result;
+    }
   }
   WatchedCall watched({});
   device::PageChange& change = *watched.change();
@@ -142,6 +182,7 @@ void* release_in_heap(const Chunk& chunk, Call call) {
     if (chunk.bytes().size() >= os::page_size()) change.suspend_freed(chunk.bytes());
   }
   const HeapEnd end(chunk);
+  change.suspend_freed(end.at_risk());
   void* result = watched.perform(call);
   end.for_each_loss([&](os::Range pages) { lose_freed(change, pages); });
   return result;
@@ -200,12 +241,15 @@ void* on_glibc_realloc(void* block, size_t size, void* (*perform)(void*, size_t)
   if (!chunk.is_mapped_alone()) return release_in_heap(chunk, call);
   const os::Range pages = chunk.mapping();
   if (!WatchedCall::concerns(pages)) return call();
+  if (size == 0) return on_glibc_free(block, memory_hooks()->next_free), nullptr;
   WatchedCall watched(pages);
-  if (watched.change()) watched.change()->suspend(pages);
+  if (size < chunk.bytes().size()) watched.keep({chunk.end_of_mapping_for(size), pages.end}, Loss::kMapping);
+  if (watched.change()) watched.change()->suspend_for_move(pages);
   void* result = watched.perform(call);
-  if (!watched.change() || (result == nullptr && size != 0)) return result;
+  if (result == nullptr) watched.undo();
+  if (result == nullptr || !watched.change()) return result;
   // mremap keeps a block's place within its mapping.
-  const bool is_remapped = result != nullptr && Chunk(result).is_mapped_alone() &&
+  const bool is_remapped = Chunk(result).is_mapped_alone() &&
                            os::address_of(result) - Chunk(result).mapping().begin == chunk.bytes().begin - pages.begin;
   const os::Range now = is_remapped ? Chunk(result).mapping() : os::Range{};
   const uintptr_t end = pages.begin + std::min(pages.size(), now.size());

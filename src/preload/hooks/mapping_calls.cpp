@@ -72,7 +72,7 @@ long remap(MappingCall& call) {
   WatchedCall watched(from);
   watched.keep(replaced, Loss::kMapping);
   watched.keep({moving.end, from.end}, Loss::kMapping);
-  if (watched.change()) watched.change()->suspend(moving);
+  if (watched.change()) watched.change()->suspend_for_move(moving);
   const long result = watched.perform([&] {
     const std::optional<uintptr_t> done = fabric::remap_adopted(from, length, flags, call.arguments[4]);
     if (!done) return call.perform(&call);
