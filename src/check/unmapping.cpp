@@ -41,7 +41,7 @@ void note_registration(const device::MemoryRegion& region, report::StackId stack
   history.rkey = region.rkey;
   history.iova = (registration.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : registration.iova;
   history.address = registration.address;
-  history.hole_end = 0;
+  if (region.is_in_place()) history.hole_end = 0;
   history.registered = stack;
   history.is_gone = false;
   if ((registration.access & IBV_ACCESS_ON_DEMAND) == 0) history.length = registration.length;

@@ -34,7 +34,7 @@ void check(const adapter::Profile& profile, const Registration& wanted) {
 
 }  // namespace
 
-MemoryRegion::Pinned::Pinned(Context& context, const Registration& registration, const Pinned* previous)
+MemoryRegion::Pinned::Pinned(Context& context, const Registration& registration, const Pinned* previous, bool moves)
     : context_(context),
       registration_(registration),
       domain_(context, registration.domain),
@@ -45,17 +45,23 @@ MemoryRegion::Pinned::Pinned(Context& context, const Registration& registration,
   check(context.profile(), registration);
   const uint32_t access = registration.access;
   const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
-  if (!on_demand && !device_memory_) charge();
-  if ((access & IBV_ACCESS_LOCAL_WRITE) != 0)
+  const bool keeps_pin = is_paid_for_ && !moves;
+  const bool in_place = !keeps_pin || previous->is_in_place();
+  // Pages that are pinned already need only be checked for a right that they lacked.
+  const bool must_check =
+      !keeps_pin || (in_place && (access & ~previous->registration_.access & IBV_ACCESS_LOCAL_WRITE) != 0);
+  if (must_check && !on_demand && !device_memory_) charge();
+  if (must_check && (access & IBV_ACCESS_LOCAL_WRITE) != 0)
     os::mark_defined(os::pointer_to(registration.address), registration.length);
 
-  pin_.emplace(range(), on_demand);
+  if (!keeps_pin) pin_ = std::make_unique<Pin>(range(), on_demand);
   const auto paused = context.process().progress().pause();
   // A peer's window onto adopted pages would not follow them when the program maps others there.
-  keep_extents(context.process().fabric().expose(range(), (access & kPeerAccess) != 0 && !on_demand));
+  keep_extents(context.process().fabric().expose(range(), (access & kPeerAccess) != 0 && !on_demand && in_place));
 }
 
-void MemoryRegion::Pinned::take_charge_from(Pinned& previous) {
+void MemoryRegion::Pinned::take_over_from(Pinned& previous) {
+  if (!pin_) pin_ = std::move(previous.pin_);
   if (is_paid_for_) charge_ = std::move(previous.charge_);
 }
 
@@ -112,13 +118,13 @@ MemoryRegion::MemoryRegion(Context& owner, const Registration& registration)
   publish();
 }
 
-void MemoryRegion::reregister(const Registration& registration) {
+void MemoryRegion::reregister(const Registration& registration, bool moves) {
   owner().check_health();
   require_feature(owner().profile().features.reregistration, "re-registration");
   os::require(registration.device_memory == nullptr, EOPNOTSUPP);
-  auto pinned = std::make_unique<Pinned>(owner(), registration, pinned_.get());
+  auto pinned = std::make_unique<Pinned>(owner(), registration, pinned_.get(), moves);
   revoke();
-  pinned->take_charge_from(*pinned_);
+  pinned->take_over_from(*pinned_);
   pinned_.swap(pinned);
   publish();
   notify(&Observer::on_changed, *this);

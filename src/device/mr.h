@@ -20,9 +20,12 @@ class MemoryRegion : public ibv_mr, public Object {
   MemoryRegion(Context& owner, const Registration& registration);
 
   [[nodiscard]] const Registration& registration() const { return pinned_->registration(); }
+  // Whether all its pages still have the addresses that they were registered at.
+  [[nodiscard]] bool is_in_place() const { return pinned_->is_in_place(); }
 
   // The keys stay the same. If it throws, the region is as it was.
-  void reregister(const Registration& registration);
+  // Unless it `moves`, it keeps its pages, whatever is at their addresses now.
+  void reregister(const Registration& registration, bool moves);
 
   void shut() override { revoke(); }
 
@@ -31,14 +34,15 @@ class MemoryRegion : public ibv_mr, public Object {
   class Pinned {
    public:
     // It is charged nothing if `previous` is for the same bytes.
-    Pinned(Context& context, const Registration& registration, const Pinned* previous = nullptr);
+    Pinned(Context& context, const Registration& registration, const Pinned* previous = nullptr, bool moves = true);
     Pinned(const Pinned&) = delete;
     Pinned& operator=(const Pinned&) = delete;
     ~Pinned();
 
     [[nodiscard]] const Registration& registration() const { return registration_; }
-    // The charge stays with `previous` until nothing can fail any more.
-    void take_charge_from(Pinned& previous);
+    [[nodiscard]] bool is_in_place() const { return pin_->is_in_place(); }
+    // The charge and the pin stay with `previous` until nothing can fail any more.
+    void take_over_from(Pinned& previous);
     void attach(RegionRecord& record, uint32_t lkey);
     void describe(RegionRecord& record) const;
 
@@ -55,7 +59,7 @@ class MemoryRegion : public ibv_mr, public Object {
     Use<DeviceMemory> device_memory_;
     bool is_paid_for_;
     Charge charge_;
-    std::optional<Pin> pin_;
+    std::unique_ptr<Pin> pin_;
     os::Block extents_;
     uint32_t extent_count_ = 0;
   };

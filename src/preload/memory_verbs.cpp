@@ -178,7 +178,7 @@ SOFTHCA_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address
     }
     if (changes_domain) wanted.domain = &domain_of(pd);
     if (changes_access) wanted.access = access;
-    region.reregister(wanted);
+    region.reregister(wanted, moves);
   });
   return error == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
 }
