@@ -10,7 +10,8 @@ class OwnMemory {
   // It opens /proc/self/mem at once, since that is closed to a process once it has changed its uid.
   OwnMemory();
 
-  // False for pages that are not mapped, for shared ones that are read-only, and where the kernel forbids it.
+  // False for pages that are not mapped, for the program's shared ones that are read-only, and where the kernel forbids
+  // it.
   [[nodiscard]] bool read(uintptr_t address, uintptr_t to, size_t length) const;
   [[nodiscard]] bool write(uintptr_t address, uintptr_t from, size_t length) const;
 
