@@ -35,17 +35,23 @@ constexpr std::string_view kUsualFlags = "rd wr ex sh mr mw me ms ac nr sd";
 }  // namespace
 
 std::optional<PageSettings> PageSettings::at(uintptr_t address) {
+  const std::map<uintptr_t, PageSettings> found = within({address, address + 1});
+  return found.empty() ? std::nullopt : std::optional(found.begin()->second);
+}
+
+std::map<uintptr_t, PageSettings> PageSettings::within(Range range) {
   std::ifstream mappings("/proc/self/smaps");
+  std::map<uintptr_t, PageSettings> found;
+  Range mapping;
   bool is_it = false;
   PageSettings settings;
   for (std::string line; std::getline(mappings, line);) {
     if (!is_it && std::isupper(line[0]) != 0) continue;
     std::istringstream words(line);
     if (std::isupper(line[0]) == 0) {
-      Range range;
       char dash = 0;
-      words >> std::hex >> range.begin >> dash >> range.end;
-      is_it = range.contains(address);
+      words >> std::hex >> mapping.begin >> dash >> mapping.end;
+      is_it = !mapping.within(range).empty();
     } else if (is_it && line.starts_with("ProtectionKey:")) {
       settings.has_others_ = !line.ends_with(" 0");
     } else if (std::string flag; is_it && words >> flag && flag == "VmFlags:") {
@@ -58,10 +64,11 @@ std::optional<PageSettings> PageSettings::at(uintptr_t address) {
           settings.has_others_ = true;
         }
       }
-      return settings;
+      found.emplace(mapping.end, std::exchange(settings, {}));
+      if (mapping.end >= range.end) break;
     }
   }
-  return std::nullopt;
+  return found;
 }
 
 void PageSettings::apply_to(Range pages) const {

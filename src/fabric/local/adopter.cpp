@@ -266,7 +266,9 @@ Adopter::Runs::iterator Adopter::give_back(Runs::iterator place, bool alone) {
 void Adopter::before_fork() {
   mutex_.lock();
   notice_lost_file();
-  if (!runs_.empty()) forking_adopter = this;
+  if (runs_.empty()) return;
+  snapshot_.note_settings();
+  forking_adopter = this;
 }
 
 void Adopter::take_snapshot() {

@@ -7,6 +7,14 @@
 
 namespace softhca::fabric {
 
+void ForkSnapshot::note_settings() {
+  try {
+    settings_ = os::PageSettings::within(os::kAddressSpace);
+  } catch (const std::bad_alloc&) {
+    settings_.clear();
+  }
+}
+
 void ForkSnapshot::take(os::MemoryMap& map, int fd, uint64_t inode) {
   const auto for_each_adopted = [&](auto visit) {
     map.rewind();
@@ -26,7 +34,11 @@ void ForkSnapshot::take(os::MemoryMap& map, int fd, uint64_t inode) {
     if (count < room) os::pointer_to<Entry>(list)[count++] = {mapping, {}};
   });
   entries_ = {os::pointer_to<Entry>(list), count};
-  for (Entry& entry : entries_) entry.copy = os::copy_of(entry.pages, fd);
+  for (Entry& entry : entries_) {
+    entry.copy = os::copy_of(entry.pages, fd);
+    const auto settings = settings_.upper_bound(entry.pages.range.begin);
+    if (settings != settings_.end()) settings->second.apply_to(entry.copy);
+  }
 }
 
 void ForkSnapshot::discard() {
@@ -37,13 +49,17 @@ void ForkSnapshot::discard() {
 }
 
 void ForkSnapshot::restore(int fd) {
-  for (const Entry& entry : entries_) os::replace_with_copy(entry.pages, fd, entry.copy);
+  for (const Entry& entry : entries_) {
+    // MADV_DONTFORK leaves a hole.
+    if (os::is_mapped(entry.pages.range)) os::replace_with_copy(entry.pages, fd, entry.copy);
+  }
   free_list();
 }
 
 void ForkSnapshot::free_list() {
   if (!list_.empty()) os::unmap_pages(list_);
-  *this = {};
+  list_ = {};
+  entries_ = {};
 }
 
 }  // namespace softhca::fabric
