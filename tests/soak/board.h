@@ -14,17 +14,22 @@ namespace softhca::test {
 constexpr size_t kLargestMemory = 4 * kMiB;
 constexpr size_t kLargestPoll = 64;
 
+constexpr size_t kMostPages = kLargestMemory / kPage;
+// Enough for each region to keep pages of its own, beside the home's, the annex's, new ones, and small SENDs' buffers.
+constexpr size_t kFrames = (kRegionsPerSite + 4) * kMostPages;
+constexpr uint32_t kNoFrame = 0;
+
+struct Page {
+  uint32_t frame = kNoFrame;
+  int protection = kReadWrite;
+};
+
 // What a site's memory should hold.
 struct Shadow {
-  std::array<uint8_t, kLargestMemory> bytes;
-  std::array<uint8_t, kLargestMemory> undefined;  // 0xff where the standard allows any value.
-
-  void define(const Span& span, const uint8_t* values) {
-    if (span.length == 0) return;
-    std::memcpy(&bytes[span.offset], values, span.length);
-    std::memset(&undefined[span.offset], 0, span.length);
-  }
-  void undefine(const Span& span) { std::memset(&undefined[span.offset], 0xff, span.length); }
+  std::array<Page, kMostPages> home;
+  std::array<Page, kMostPages> annex;
+  std::array<uint8_t, kFrames * kPage> bytes;
+  std::array<uint8_t, kFrames * kPage> undefined;  // 0xff where the standard allows any value.
 };
 
 // A file that a program and its sites all map, for what is too large to pass in a task. None of it is registered.

@@ -11,12 +11,13 @@
 #include "soak/mismatch.h"
 #include "soak/talker.h"
 #include "support/peer.h"
+#include "support/process.h"
 #include "support/wait.h"
 
 namespace softhca::test {
 namespace {
 
-enum class Fate { kKill, kStopAndContinue, kStopAndKill, kExit, kQuickExit, kExec, kFork, kCloseAll };
+enum class Fate { kKill, kStopAndContinue, kStopAndCut, kStopAndKill, kExit, kQuickExit, kExec, kFork, kCloseAll };
 
 constexpr size_t kLiveLink = 0;
 constexpr size_t kVictimLink = 1;
@@ -28,6 +29,9 @@ constexpr size_t kCachedChannels = 61;
 // In a peer. No destructor runs at exit, when another thread may still be talking.
 Talker* talker = nullptr;
 Owned<ibv_context> bare_context;
+
+// Nothing takes back a memcpy to adopted pages that is half done.
+bool waits_for_stopped_peers() { return intended_tier() == 1; }
 
 void dismiss_talker() { delete std::exchange(talker, nullptr); }
 
@@ -140,10 +144,10 @@ class Survivors {
     });
     const bool goes_on = fate == Fate::kStopAndContinue || fate == Fate::kFork;
     // On the wire a stopped or slow peer is as silent as a dead one.
-    const bool is_patient = goes_on && peers_are_elsewhere();
-    const bool is_stop = fate == Fate::kStopAndContinue || fate == Fate::kStopAndKill;
+    const bool is_patient = (goes_on || fate == Fate::kStopAndCut) && peers_are_elsewhere();
+    const bool is_stop = fate >= Fate::kStopAndContinue && fate <= Fate::kStopAndKill;
     const bool makes_control_calls = dice.percent(is_stop ? 30 : 70);
-    const bool leaves = !goes_on && dice.percent(20);
+    const bool leaves = !goes_on && fate != Fate::kStopAndCut && dice.percent(20);
     for (size_t i = 0; i < peers_.size(); ++i) {
       link(peers_[i], kVictimLink, victim, i, is_patient ? kPatient : kHasty);
       peers_[i].run([=] {
@@ -152,15 +156,27 @@ class Survivors {
         if (fate == Fate::kCloseAll) talker->expect_refusal(kVictimLink);
       });
     }
+    if (fate == Fate::kStopAndCut) {
+      victim.run([] {
+        for (size_t i = 0; i < Talker::kLinks; ++i) talker->expect_failure(i);
+      });
+    }
 
     start_talking();
     const auto life = victim.start([=, its_seed = dice.word()] { live_until(fate, its_seed, leaves); });
     if (is_stop) {
       await_change(victim, CLD_STOPPED);
-      if (!makes_control_calls) in_turn([] { talker->exchange(kLiveLink, 300); });
+      if (!makes_control_calls || !waits_for_stopped_peers()) in_turn([] { talker->exchange(kLiveLink, 300); });
       std::this_thread::sleep_for(std::chrono::microseconds(dice.below(1000)));
     }
-    if (goes_on) {
+    uint64_t carried = 0;
+    if (fate == Fate::kStopAndCut) {
+      for (size_t i = 0; i < peers_.size(); ++i) carried += interrupt(i).run([] { return talker->cut(kVictimLink); });
+      start_talking();
+      victim.resume();
+      life.stop();
+      victim.run([] { dismiss_talker(); });
+    } else if (goes_on) {
       victim.resume();
       if (fate == Fate::kFork) {
         life.get();
@@ -180,7 +196,7 @@ class Survivors {
     }
     // It is reaped only later, so its PID outlasts its traffic.
     if (fate == Fate::kStopAndKill) kill(victim.pid(), SIGKILL);
-    const uint64_t carried = bury();
+    carried += bury(fate == Fate::kStopAndCut);
     if (fate == Fate::kExec) insist(waitpid(victim.pid(), nullptr, WNOHANG) == 0, "the victim's successor has ended");
     victim.kill();
     await_holdings(busy_);
@@ -230,11 +246,12 @@ class Survivors {
     start_talking();
   }
 
-  uint64_t bury() {
+  uint64_t bury(bool was_cut) {
     uint64_t carried = 0;
     for (size_t i = 0; i < peers_.size(); ++i) {
-      carried += interrupt(i).run([usual = usual_[i]] {
-        const uint64_t requests = talker->bury(kVictimLink);
+      carried += interrupt(i).run([was_cut, usual = usual_[i]] {
+        if (was_cut) talker->recover_from_cut(kVictimLink);
+        const uint64_t requests = was_cut ? 0 : talker->bury(kVictimLink);
         talker->make_control_calls(false);
         // A UD QP keeps the files of the last process on its own host that it sent to.
         const size_t kept = peers_are_elsewhere() ? 2 : 0;
@@ -294,7 +311,11 @@ void run_rounds(const char* part, const std::vector<Fate>& fates, uint64_t usual
 
 TEST(Kills, LeaveTheSurvivorsWhole) { run_rounds("kills", {Fate::kKill}, 6); }
 
-TEST(Stops, LeaveTheSurvivorsWhole) { run_rounds("stops", {Fate::kStopAndContinue, Fate::kStopAndKill}, 2); }
+TEST(Stops, LeaveTheSurvivorsWhole) {
+  std::vector fates{Fate::kStopAndContinue, Fate::kStopAndKill};
+  if (!waits_for_stopped_peers()) fates.insert(fates.end(), 2, Fate::kStopAndCut);
+  run_rounds("stops", fates, std::min<size_t>(fates.size(), 3));
+}
 
 TEST(Endings, LeaveTheSurvivorsWhole) {
   run_rounds("endings", {Fate::kFork, Fate::kExit, Fate::kExec, Fate::kQuickExit, Fate::kCloseAll}, 5);

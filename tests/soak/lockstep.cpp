@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "soak/mismatch.h"
+#include "support/process.h"
 #include "support/transfer.h"
 
 namespace softhca::test {
@@ -54,18 +55,16 @@ void Stage::close() {
   for (Peer& peer : peers_) peer.run([] { peer_site().reset(); });
 }
 
-Lockstep::Lockstep(Stage& stage, size_t memory, const ibv_srq_attr& srq, Tally& tally)
-    : stage_(stage), tally_(tally), model_(stage.board()) {
+Lockstep::Lockstep(Stage& stage, size_t memory, const ibv_srq_attr& srq, Tally& tally) : stage_(stage), tally_(tally) {
+  model_.copies_across = intended_tier() != 3;
   stage.open(memory, srq);
   for (size_t site = 0; site < kSites; ++site) {
     bases_[site] = stage.at(site, [](Site& here) { return here.base(); });
     model_.hosts[site].machine = peers_are_elsewhere() && site == kFarSite ? 1 : 0;
     model_.hosts[site].srq = {srq.max_wr, srq.max_sge};
+    model_.hosts[site].memory.open(stage.board().shadows[site], memory);
     // The second half stays untouched, so that pages that are not yet resident take part.
-    const std::vector<uint8_t> zeroes(memory);
-    const Span all{.length = static_cast<uint32_t>(memory)};
-    stage.board().shadows[site].define(all, zeroes.data());
-    scribble(site, std::array{all.part(0, all.length / 2)});
+    scribble(site, std::array{Span{.length = static_cast<uint32_t>(memory / 2)}});
   }
   if (peers_are_elsewhere()) open_side_lines();
 }
@@ -111,10 +110,15 @@ std::string Lockstep::latest_calls() const {
 }
 
 void Lockstep::settle() {
-  model_.run();
+  if (!model_.run()) {
+    ++tally_["requests that may wait for a stopped peer"];
+    return resume();
+  }
   std::array<Standing, kQps> standings;
   for (size_t slot = 0; slot < kQps; ++slot) standings[slot] = {model_.qps[slot].state, model_.qps[slot].next_psn};
-  for (size_t site = 0; site < kSites; ++site) stage_.at(site, [=](Site& here) { here.await(standings); });
+  for (size_t site = 0; site < kSites; ++site) {
+    if (!model_.hosts[site].is_stopped) stage_.at(site, [=](Site& here) { here.await(standings); });
+  }
   for (size_t slot = 0; slot < kQps; ++slot) {
     if (model_.qps[slot].is_unanswered) return move(slot, IBV_QPS_ERR);
   }
@@ -130,6 +134,7 @@ void Lockstep::settle() {
 
 void Lockstep::compare() {
   for (size_t site = 0; site < kSites; ++site) {
+    if (model_.hosts[site].is_stopped) continue;
     std::array<bool, kCqsPerSite> due{};
     for (size_t cq = 0; cq < kCqsPerSite; ++cq) {
       due[cq] = std::exchange(model_.hosts[site].cqs[cq].has_event, false);
@@ -137,7 +142,7 @@ void Lockstep::compare() {
     }
     stage_.at(site, [=](Site& here) {
       here.take_events(due);
-      here.compare_memory();
+      here.memory().compare();
     });
   }
 }
@@ -149,37 +154,70 @@ void Lockstep::scribble(size_t site, std::span<const Span> spans) {
     for (const Span& span : some) {
       std::vector<uint8_t> bytes(span.length);
       fill(bytes, ++scribbles_);
-      stage_.board().shadows[site].define(span, bytes.data());
+      model_.hosts[site].memory.store(span, Bytes(std::move(bytes)));
     }
     stage_.at(site, [=](Site& here) {
-      for (const Span& span : some) here.store(span);
+      for (const Span& span : some) here.memory().store(span);
     });
+  }
+}
+
+void Lockstep::change_pages(size_t site, const PageChange& change) {
+  constexpr std::array kCalls{"munmap", "MAP_FIXED", "MADV_DONTNEED", "mremap", "mremap back", "mprotect"};
+  note(kCalls.at(change.kind), " of site ", site, ": ", change.count * kPage, " at ", change.first_page * kPage,
+       change.kind == PageChange::kProtect ? sentence(", to ", change.protection) : "");
+  ++tally_[kCalls.at(change.kind)];
+  stage_.at(site, [=](Site& here) { here.memory().change(change); });
+  model_.hosts[site].memory.change(change);
+  settle();
+}
+
+void Lockstep::fork(size_t site, bool child_uses_verbs) {
+  note("fork site ", site, child_uses_verbs ? ", for a child that uses verbs" : "");
+  ++tally_["forks"];
+  stage_.at(site, [=](Site& here) { here.fork_a_child(child_uses_verbs); });
+  settle();
+}
+
+void Lockstep::stop(size_t site) {
+  note("stop site ", site);
+  ++tally_["stops"];
+  stage_.peer(site).suspend();
+  model_.hosts[site].is_stopped = true;
+}
+
+void Lockstep::resume() {
+  for (size_t site = 0; site < kSites; ++site) {
+    if (!std::exchange(model_.hosts[site].is_stopped, false)) continue;
+    note("continue site ", site);
+    stage_.peer(site).resume();
+    settle();
   }
 }
 
 void Lockstep::register_region(size_t site, size_t slot, const RegionPlan& plan) {
   note("register region ", slot, " of site ", site, ": ", plan.length, " at ", plan.offset, ", domain ", plan.domain,
        ", access ", plan.access);
-  model_.hosts[site].regions[slot] = {plan,
-                                      stage_.at(site, [=](Site& here) { return here.register_region(slot, plan); })};
+  model_.register_region(site, slot, plan,
+                         stage_.at(site, [=](Site& here) { return here.register_region(slot, plan); }));
   settle();
 }
 
 void Lockstep::reregister_region(size_t site, size_t slot, const RegionPlan& plan, int changes) {
   note("re-register region ", slot, " of site ", site, ": ", plan.length, " at ", plan.offset, ", domain ", plan.domain,
        ", access ", plan.access);
-  model_.hosts[site].regions[slot] = {
-      plan, stage_.at(site, [=](Site& here) { return here.reregister_region(slot, plan, changes); })};
+  const Keys keys = stage_.at(site, [=](Site& here) { return here.reregister_region(slot, plan, changes); });
+  model_.deregister(site, slot);
+  model_.register_region(site, slot, plan, keys);
   settle();
 }
 
-void Lockstep::deregister_region(size_t site, size_t slot) {
+std::vector<Span> Lockstep::deregister_region(size_t site, size_t slot) {
   note("deregister region ", slot, " of site ", site);
   stage_.at(site, [=](Site& here) { here.deregister_region(slot); });
-  const std::vector<Span> returned = model_.deregister(site, slot);
+  std::vector<Span> returned = model_.deregister(site, slot);
   settle();
-  // A later poll must not write there again.
-  scribble(site, returned);
+  return returned;
 }
 
 // Only its completion shows that a request which sends no packet has run.
@@ -331,6 +369,7 @@ void Lockstep::resize(size_t site, size_t cq, size_t capacity) {
   note("resize CQ ", cq, " of site ", site, " to ", capacity, ", with ", modelled.unpolled.size(), " unpolled");
   const int error = stage_.at(site, [=](Site& here) { return ibv_resize_cq(here.cq(cq), static_cast<int>(capacity)); });
   insist(error == (capacity < modelled.unpolled.size() ? EINVAL : 0), "ibv_resize_cq returned ", error);
+  model_.hold_carried(site);
   if (error == 0) modelled.capacity = capacity;
   compare();
 }

@@ -20,6 +20,7 @@ class Stage {
   Board& board() const { return board_->get(); }
   void open(size_t memory, const ibv_srq_attr& srq);
   void close();
+  const Peer& peer(size_t site) const { return peers_.at(site - 1); }
 
   template <typename Task>
   auto at(size_t site, const Task& task) {
@@ -45,15 +46,20 @@ class Lockstep {
 
   Model& model() { return model_; }
   uint64_t base(size_t site) const { return bases_.at(site); }
-  const Shadow& shadow(size_t site) const { return stage_.board().shadows.at(site); }
   std::string latest_calls() const;
 
   // The program's own stores, of bytes that are new each time.
   void scribble(size_t site, std::span<const Span> spans);
+  void change_pages(size_t site, const PageChange& change);
+  void fork(size_t site, bool child_uses_verbs);
+  // Until `resume`, or until a request may need its process, no call may be made at the stopped site.
+  void stop(size_t site);
+  void resume();
 
   void register_region(size_t site, size_t slot, const RegionPlan& plan);
   void reregister_region(size_t site, size_t slot, const RegionPlan& plan, int changes);
-  void deregister_region(size_t site, size_t slot);
+  // Returns the buffers that small SENDs have yet to reach.
+  std::vector<Span> deregister_region(size_t site, size_t slot);
 
   // A bind or an invalidation needs a QP that is ready and idle, and ends by emptying that QP's send CQ.
   void bind_window(size_t slot, const RegionPlan& plan, const Binding& binding, uint64_t id);

@@ -50,6 +50,14 @@ std::vector<Span> slice(std::span<const Span> buffers, uint32_t from, uint32_t l
   return parts;
 }
 
+// On some CPUs the kernel copies only words of 8 bytes whole. A copy may be cut at a page, or after whole pages.
+bool may_be_torn_by_kernel(const Span& span) {
+  const auto is_other_word = [](size_t length) { return length == 2 || length == 4 || length == 16; };
+  bool may = is_other_word(span.length % kPage);
+  span.for_each_page([&](uint32_t /*page*/, const Span& part) { may = may || is_other_word(part.length); });
+  return may;
+}
+
 // Which of its faults a request is refused for is the driver's choice.
 struct Refusal {
   size_t position = 0;
@@ -116,8 +124,10 @@ void Model::post_sends(size_t slot, const Chain& chain, PostApi api, const Poste
   }
   refusal.check(answer, refusal && api == PostApi::kWr ? 0 : refusal.position);
   for (const Work& work : chain.works().first(answer.accepted)) {
-    qp.unfinished.push_back(
-        {work, work.is_inline() ? gather(qp.plan.site, work.buffers()) : std::vector<uint8_t>(), ++qp.sends_posted});
+    Send& send = qp.unfinished.emplace_back(Send{work, {}, ++qp.sends_posted});
+    for (const Span& span : work.buffers()) {
+      if (work.is_inline()) send.inline_data.append(hosts[qp.plan.site].memory.load(span));
+    }
   }
 }
 
@@ -148,6 +158,7 @@ void Model::poll(size_t site, size_t cq, const ibv_wc& seen) {
   if (!agrees(seen, *due, qps[due->qp].plan.type == IBV_QPT_UD)) {
     insist(false, "polled ", describe(seen), "\nand not ", describe(due->wc));
   }
+  land(*due);
   retire(*due);
   unpolled.erase(due);
 }
@@ -159,7 +170,6 @@ void Model::retire(const Completion& completion) {
   } else {
     qp.sends_freed = completion.number;
   }
-  for (const auto& [span, bytes] : completion.contents) shadows_[qp.plan.site].define(span, bytes.data());
 }
 
 void Model::move(size_t slot, ibv_qp_state state) {
@@ -168,6 +178,7 @@ void Model::move(size_t slot, ibv_qp_state state) {
   qp.state = state;
   qp.is_unanswered = false;
   if (state != IBV_QPS_RESET) return;
+  hold_carried(qp.plan.site);
   for (Cq& cq : hosts[qp.plan.site].cqs) {
     for (const Completion& completion : cq.unpolled) {
       if (completion.qp == slot) retire(completion);
@@ -180,20 +191,9 @@ void Model::move(size_t slot, ibv_qp_state state) {
   qp.connection = 0;
 }
 
-std::vector<Span> Model::deregister(size_t site, size_t slot) {
-  const uint32_t key = std::exchange(hosts[site].regions[slot], std::nullopt).value().keys.local;
-  std::vector<Span> returned;
-  for (Cq& cq : hosts[site].cqs) {
-    for (Completion& completion : cq.unpolled) {
-      for (const auto& [span, bytes] : completion.contents) {
-        if (span.key != key) continue;
-        shadows_[site].define(span, bytes.data());
-        returned.push_back(span);
-      }
-      std::erase_if(completion.contents, [&](const auto& content) { return content.first.key == key; });
-    }
-  }
-  return returned;
+void Model::register_region(size_t site, size_t slot, const RegionPlan& plan, const Keys& keys) {
+  hosts[site].regions[slot] = {plan, keys};
+  hosts[site].pins.at(slot) = hosts[site].memory.pin(plan.span());
 }
 
 void Model::run_locally(size_t slot, uint64_t id, ibv_wc_opcode opcode) {
@@ -202,7 +202,7 @@ void Model::run_locally(size_t slot, uint64_t id, ibv_wc_opcode opcode) {
   add({slot, false, wc, IBV_WC_SUCCESS, ++qps[slot].sends_posted});
 }
 
-void Model::run() {
+bool Model::run() {
   for (bool moved = true; moved;) {
     moved = false;
     for (size_t slot = 0; slot < kQps; ++slot) {
@@ -212,11 +212,23 @@ void Model::run() {
       }
     }
   }
+  return std::none_of(qps.begin(), qps.end(), [&](const Qp& qp) { return may_need_stopped_owner(qp); });
+}
+
+// Of its oldest request. Only a WRITE or a READ is promised not to, on pages that the program has left alone.
+bool Model::may_need_stopped_owner(const Qp& qp) const {
+  if (qp.state != IBV_QPS_RTS || qp.unfinished.empty()) return false;
+  const Work& work = qp.unfinished.front().work;
+  const size_t site = qps[work.target].plan.site;
+  if (!hosts[site].is_stopped) return false;
+  if (!copies_across || is_send(work.opcode) || is_atomic(work.opcode) || has_held_bytes(work.target)) return true;
+  const std::shared_ptr<MemoryModel::Pin> pin = pin_for(site, work.remote.key);
+  return may_be_torn_by_kernel(work.remote) || (pin && !hosts[site].memory.is_undisturbed(*pin));
 }
 
 bool Model::run_oldest(size_t slot) {
   Qp& qp = qps[slot];
-  if (qp.unfinished.empty() || qp.state == IBV_QPS_SQD) return false;
+  if (qp.unfinished.empty() || qp.state == IBV_QPS_SQD || may_need_stopped_owner(qp)) return false;
   const Send& send = qp.unfinished.front();
   const Work& work = send.work;
   const Attempt outcome = qp.state == IBV_QPS_RTS ? attempt(qp, send) : Outcome{IBV_WC_WR_FLUSH_ERR};
@@ -254,7 +266,7 @@ Model::Attempt Model::attempt(Qp& qp, const Send& send) {
                                     : target.connection == qp.connection;
   Outcome outcome{IBV_WC_RETRY_EXC_ERR};
   if (listens && is_meant) {
-    const std::vector<uint8_t> payload = work.is_inline() ? send.inline_data : gather(qp.plan.site, work.buffers());
+    const Bytes payload = work.is_inline() ? send.inline_data : gather(qp.plan.site, work.buffers());
     outcome = is_send(work.opcode) ? deliver(qp, work, payload) : access(qp, work, payload);
   }
 
@@ -270,7 +282,7 @@ Model::Outcome Model::refuse(size_t responder, ibv_wc_status status) {
   return {status};
 }
 
-Model::Outcome Model::access(Qp& qp, const Work& work, const std::vector<uint8_t>& payload) {
+Model::Outcome Model::access(Qp& qp, const Work& work, const Bytes& payload) {
   const Qp& target = qps[work.target];
   const bool has_receive = !receives_of(work.target).posted.empty();
   unsigned right = work.opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
@@ -290,14 +302,15 @@ Model::Outcome Model::access(Qp& qp, const Work& work, const std::vector<uint8_t
     }
     return refuse(work.target, IBV_WC_REM_ACCESS_ERR);
   }
+  const bool is_not_ready = has_immediate(work.opcode) && !has_receive;
+  // Nothing shows how far a request has come while it is retried.
+  land_before_access(work.target, !is_not_ready || qp.plan.type != IBV_QPT_RC || qp.path.rnr_retry != kRetryForever);
   if (fetches(work.opcode)) {
     fetch(qp, work);
-  } else if (has_immediate(work.opcode) && !has_receive) {
-    shadows_[target.plan.site].undefine(work.remote);
-    return Outcome{IBV_WC_RNR_RETRY_EXC_ERR};
   } else {
-    shadows_[target.plan.site].define(work.remote, payload.data());
+    scatter(target.plan.site, {&work.remote, 1}, is_not_ready ? Bytes::unknown(work.remote.length) : payload);
   }
+  if (is_not_ready) return Outcome{IBV_WC_RNR_RETRY_EXC_ERR};
   if (has_immediate(work.opcode)) {
     Completion completion = take_receive(work.target, IBV_WC_SUCCESS);
     completion.wc.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
@@ -311,22 +324,22 @@ Model::Outcome Model::access(Qp& qp, const Work& work, const std::vector<uint8_t
 
 void Model::fetch(const Qp& qp, const Work& work) {
   const size_t site = qps[work.target].plan.site;
-  const std::vector<uint8_t> found = gather(site, {&work.remote, 1});
+  const Bytes found = gather(site, {&work.remote, 1});
   if (is_atomic(work.opcode)) {
-    uint64_t word = 0;
-    std::memcpy(&word, found.data(), sizeof word);
+    uint64_t word = word_at(site, work.remote);
     if (work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
       word += work.compare_add;
     } else if (word == work.compare_add) {
       word = work.swap;
     }
-    shadows_[site].define(work.remote, reinterpret_cast<const uint8_t*>(&word));
+    Bytes result = found.is_defined() ? found : Bytes::unknown(sizeof word);
+    std::memcpy(result.values.data(), &word, sizeof word);
+    scatter(site, {&work.remote, 1}, result);
   }
-  const uint8_t* next = found.data();
-  for (const Span& span : work.buffers()) shadows_[qp.plan.site].define(span, std::exchange(next, next + span.length));
+  scatter(qp.plan.site, work.buffers(), found);
 }
 
-Model::Outcome Model::deliver(Qp& qp, const Work& work, const std::vector<uint8_t>& payload) {
+Model::Outcome Model::deliver(Qp& qp, const Work& work, const Bytes& payload) {
   Qp& target = qps[work.target];
   const Receives& queue = receives_of(work.target);
   if (queue.posted.empty()) return Outcome{IBV_WC_RNR_RETRY_EXC_ERR};
@@ -342,8 +355,8 @@ Model::Outcome Model::deliver(Qp& qp, const Work& work, const std::vector<uint8_
   const bool is_forbidden = std::any_of(written.begin(), written.end(), [&](const Span& span) {
     return !allows(site, queue.domain, IBV_ACCESS_LOCAL_WRITE, span);
   });
-  spoil(site, queue.domain, slice(completion.buffers, 0, end));
   if (is_short || is_forbidden) {
+    spoil(site, queue.domain, slice(completion.buffers, 0, end));
     completion.wc.status = is_short ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR;
     completion.other_status = is_forbidden ? IBV_WC_LOC_PROT_ERR : IBV_WC_LOC_LEN_ERR;
     add(completion);
@@ -352,10 +365,13 @@ Model::Outcome Model::deliver(Qp& qp, const Work& work, const std::vector<uint8_
                    is_forbidden ? IBV_WC_REM_OP_ERR : IBV_WC_REM_INV_REQ_ERR};
   }
 
-  auto next = payload.begin();
-  for (const Span& span : slice(completion.buffers, start, work.length())) {
-    completion.contents.emplace_back(span, std::vector(next, next + span.length));
-    next += span.length;
+  if (!has_grh) spoil(site, queue.domain, slice(completion.buffers, 0, start));
+  Bytes bytes = Bytes::unknown(has_grh ? kGrh : 0);
+  bytes.append(payload);
+  if (waits_for_poll(qp, work, written)) {
+    completion.carried = {written[0], bytes, pin_for(site, written[0].key)};
+  } else {
+    scatter(site, written, bytes);
   }
   completion.wc.opcode = IBV_WC_RECV;
   completion.wc.byte_len = end;
@@ -423,17 +439,43 @@ void Model::spoil(size_t site, size_t domain, std::span<const Span> buffers) {
     if (region == nullptr) continue;
     const uint32_t first = std::max(span.offset, region->plan.offset);
     const uint32_t last = std::min(span.offset + span.length, region->plan.offset + region->plan.length);
-    if (first < last) shadows_[site].undefine({.length = last - first, .offset = first});
+    const Span part{.length = last - first, .key = span.key, .offset = first};
+    if (first < last) scatter(site, {&part, 1}, Bytes::unknown(part.length));
   }
 }
 
-std::vector<uint8_t> Model::gather(size_t site, std::span<const Span> buffers) const {
-  std::vector<uint8_t> bytes;
+std::shared_ptr<MemoryModel::Pin> Model::pin_for(size_t site, uint32_t key) const {
+  for (size_t slot = 0; slot < kKeysPerSite; ++slot) {
+    const std::optional<Region>& region = hosts[site].regions[slot];
+    if (region && (key == region->keys.local || key == region->keys.remote))
+      return hosts[site].pins.at(region->window ? region->window->region : slot);
+  }
+  return nullptr;
+}
+
+Bytes Model::gather(size_t site, std::span<const Span> buffers) const {
+  Bytes bytes;
   for (const Span& span : buffers) {
-    const uint8_t* first = &shadows_[site].bytes[span.offset];
-    bytes.insert(bytes.end(), first, first + span.length);
+    if (span.length != 0) bytes.append(hosts[site].memory.read(*pin_for(site, span.key), span));
   }
   return bytes;
+}
+
+void Model::scatter(size_t site, std::span<const Span> buffers, const Bytes& bytes) {
+  size_t done = 0;
+  for (const Span& span : buffers) {
+    if (span.length != 0) hosts[site].memory.write(*pin_for(site, span.key), span, bytes.part(done, span.length));
+    done += span.length;
+  }
+}
+
+uint64_t Model::word_at(size_t site, const Span& span) const {
+  uint64_t word = 0;
+  for (size_t domain = 0; domain < kDomainsPerSite; ++domain) {
+    if (span.length == sizeof word && allows(site, domain, IBV_ACCESS_REMOTE_ATOMIC, span))
+      std::memcpy(&word, gather(site, {&span, 1}).values.data(), sizeof word);
+  }
+  return word;
 }
 
 std::vector<Span> Model::lent(size_t site) const {

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "soak/board.h"
+#include "soak/memory_model.h"
 
 namespace softhca::test {
 
@@ -22,7 +22,7 @@ class Model {
 
   struct Send {
     Work work;
-    std::vector<uint8_t> inline_data;
+    Bytes inline_data;
     uint64_t number = 0;
   };
 
@@ -49,6 +49,15 @@ class Model {
     Receives receives;
   };
 
+  // The bytes of a small SEND, which have not reached their buffer.
+  struct Carried {
+    Span span;
+    Bytes bytes;
+    std::shared_ptr<MemoryModel::Pin> pin;
+    std::optional<Bytes> left_holding;  // What was in the buffer when its region went.
+    bool may_be_held = false;           // Outside the CQ's ring, where only the owner finds them.
+  };
+
   struct Completion {
     size_t qp = 0;
     bool is_receive = false;
@@ -57,7 +66,7 @@ class Model {
     uint64_t number = 0;
     // A receive's buffers are the adapter's until its completion is polled.
     std::vector<Span> buffers;
-    std::vector<std::pair<Span, std::vector<uint8_t>>> contents;
+    std::optional<Carried> carried;
   };
 
   enum class Arm { kNone, kSolicited, kAll };
@@ -74,6 +83,9 @@ class Model {
 
   struct Host {
     int machine = 0;
+    bool is_stopped = false;
+    MemoryModel memory;
+    std::array<std::shared_ptr<MemoryModel::Pin>, kRegionsPerSite> pins;
     std::array<std::optional<Region>, kKeysPerSite> regions;
     std::array<Cq, kCqsPerSite> cqs;
     Receives srq;
@@ -82,19 +94,20 @@ class Model {
   static constexpr uint8_t kLongTimeout = 19;
   static constexpr uint32_t kLargestDatagram = 4096;
 
-  explicit Model(Board& board) : shadows_(board.shadows) {}
-
   // The posts throw unless the adapter's answer is right.
   void post_sends(size_t slot, const Chain& chain, PostApi api, const Posted& answer);
   void post_receives(size_t slot, const Chain& chain, const Posted& answer);
   void poll(size_t site, size_t cq, const ibv_wc& seen);
   void move(size_t slot, ibv_qp_state state);
-  // Returns the receive buffers that are the program's again.
+  void register_region(size_t site, size_t slot, const RegionPlan& plan, const Keys& keys);
+  // Returns the buffers that small SENDs have yet to reach.
   std::vector<Span> deregister(size_t site, size_t slot);
+  // For a call that may empty the site's CQs' rings.
+  void hold_carried(size_t site);
   // A signalled bind or invalidation, on a QP that is ready and idle.
   void run_locally(size_t slot, uint64_t id, ibv_wc_opcode opcode);
-  // Runs every request that can run.
-  void run();
+  // Runs every request that can run. False if one is left that may have to wait for a stopped process.
+  bool run();
 
   Receives& receives_of(size_t slot);
   // The bytes that a request may still read or write.
@@ -102,9 +115,12 @@ class Model {
   // The most completions that the CQ could come to hold, if nothing more is posted.
   size_t load(size_t site, size_t cq) const;
   bool is_connected(size_t slot) const;
+  // What an atomic would find there, if the key is good.
+  uint64_t word_at(size_t site, const Span& span) const;
 
   std::array<Host, kSites> hosts;
   std::array<Qp, kQps> qps;
+  bool copies_across = true;  // False on tier 3.
 
  private:
   struct Outcome {
@@ -114,24 +130,31 @@ class Model {
   // Nothing while the request waits.
   using Attempt = std::optional<Outcome>;
 
+  bool may_need_stopped_owner(const Qp& qp) const;
   bool run_oldest(size_t slot);
   Attempt attempt(Qp& qp, const Send& send);
-  Outcome access(Qp& qp, const Work& work, const std::vector<uint8_t>& payload);
-  Outcome deliver(Qp& qp, const Work& work, const std::vector<uint8_t>& payload);
+  Outcome access(Qp& qp, const Work& work, const Bytes& payload);
+  Outcome deliver(Qp& qp, const Work& work, const Bytes& payload);
   Outcome refuse(size_t responder, ibv_wc_status status);
   void fetch(const Qp& qp, const Work& work);
   Completion take_receive(size_t slot, ibv_wc_status status);
   void add(const Completion& completion, bool solicited = false);
   void retire(const Completion& completion);
 
+  bool waits_for_poll(const Qp& qp, const Work& work, std::span<const Span> written) const;
+  void land(Completion& completion);
+  void land_before_access(size_t slot, bool is_certain);
+  bool has_held_bytes(size_t slot) const;
+
   const Region* find(size_t site, size_t domain, unsigned rights, uint32_t key) const;
   bool allows(size_t site, size_t domain, unsigned rights, const Span& span) const;
   bool is_of_type_2(size_t site, uint32_t key) const;
   void spoil(size_t site, size_t domain, std::span<const Span> buffers);
-  std::vector<uint8_t> gather(size_t site, std::span<const Span> buffers) const;
+  // Null for a bad key.
+  std::shared_ptr<MemoryModel::Pin> pin_for(size_t site, uint32_t key) const;
+  Bytes gather(size_t site, std::span<const Span> buffers) const;
+  void scatter(size_t site, std::span<const Span> buffers, const Bytes& bytes);
   bool crosses_wire(const Qp& qp, const Work& work) const;
-
-  std::array<Shadow, kSites>& shadows_;
 };
 
 }  // namespace softhca::test

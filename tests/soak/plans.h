@@ -2,10 +2,12 @@
 
 // What a random program asks for. The model and the sites are given the same plans.
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
 
+#include "support/memory.h"
 #include "support/queue_pair.h"
 
 namespace softhca::test {
@@ -22,6 +24,7 @@ constexpr size_t kDomainsPerSite = 2;
 constexpr size_t kMostSges = 32;
 constexpr size_t kLongestChain = 8;
 constexpr uint32_t kGrh = sizeof(ibv_grh);
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
 // Bytes of a site's memory, as a request names them.
 struct Span {
@@ -33,6 +36,31 @@ struct Span {
   Span part(uint32_t from, uint32_t count) const { return {address + from, count, key, offset + from}; }
   bool overlaps(const Span& other) const {
     return offset < other.offset + other.length && other.offset < offset + length;
+  }
+  // Calls visit(page, the part that is on it).
+  template <typename Visit>
+  void for_each_page(Visit visit) const {
+    for (uint32_t done = 0, count = 0; done < length; done += count) {
+      count = std::min<uint32_t>(length - done, kPage - (offset + done) % kPage);
+      visit(static_cast<uint32_t>((offset + done) / kPage), part(done, count));
+    }
+  }
+};
+
+// A call on some pages of a site's memory. All of it is mapped again afterwards. mremap moves pages to the same place
+// in an annex, or back from there, so two spans can share bytes only if they overlap.
+struct PageChange {
+  enum Kind { kUnmap, kMapOver, kDiscard, kMoveAway, kMoveBack, kProtect };
+
+  Kind kind = kProtect;
+  uint32_t first_page = 0;
+  uint32_t count = 0;
+  int protection = kReadWrite;
+
+  // Gives back every right to the span's pages.
+  static PageChange of(const Span& span) {
+    const uint32_t first = span.offset / kPage;
+    return {kProtect, first, static_cast<uint32_t>((span.offset + span.length - 1) / kPage) - first + 1};
   }
 };
 
@@ -82,6 +110,8 @@ struct RegionPlan {
   size_t domain = 0;
   unsigned access = 0;
   bool takes_windows = false;
+
+  Span span() const { return {.length = length, .offset = offset}; }
 };
 
 struct Binding {

@@ -31,6 +31,7 @@ Program::Program(Stage& stage, uint64_t seed, Tally& tally)
     : dice_(seed),
       memory_(seed % 8 == 0 ? kLargestMemory : kSmallMemory),
       errors_per_thousand_(dice_.among({3, 10, 20, 40})),
+      paging_percent_(dice_.among({0, 3, 10, 20})),
       calls_(stage, memory_, {dice_.among({2U, 7U, 16U, 40U}), dice_.among({1U, 3U, 32U})}, tally),
       model_(calls_.model()) {}
 
@@ -49,6 +50,8 @@ void Program::step() {
   // Some QPs are much busier than others, so that their queues wrap and fill.
   const size_t slot = dice_.below(dice_.between(1, kQps));
   const size_t site = dice_.below(kSites);
+  if (dice_.percent(paging_percent_)) change_any_pages(dice_.below(kSites));
+  if (dice_.percent(1)) fork(site);
   const uint32_t roll = dice_.below(100);
   if (roll < 65 && dice_.percent(90)) mend(slot);
   if (roll < 35) return send(slot);
@@ -99,6 +102,19 @@ bool Program::is_awaited(size_t site, size_t slot, bool also_by_peers) const {
   return false;
 }
 
+void Program::deregister(size_t site, size_t slot) {
+  // A later poll must bring a small SEND's bytes, unless their buffer has been put to another use.
+  for (const Span& span : calls_.deregister_region(site, slot)) {
+    if (dice_.percent(40)) calls_.scribble(site, only(span));
+    if (dice_.percent(paging_percent_)) change_pages(site, span);
+  }
+}
+
+void Program::register_region(size_t site, size_t slot, const RegionPlan& plan) {
+  unprotect(site, plan.span(), kReadWrite);
+  calls_.register_region(site, slot, plan);
+}
+
 // The new one often has the old one's pages, and so all but its key.
 void Program::replace_region(size_t site, size_t slot) {
   const std::optional<Model::Region> old = model_.hosts[site].regions[slot];
@@ -106,10 +122,10 @@ void Program::replace_region(size_t site, size_t slot) {
     if (is_awaited(site, slot, false)) return;
     free_windows(site, &Binding::region, slot);
     deregistered_[site].push_back(*old);
-    calls_.deregister_region(site, slot);
+    deregister(site, slot);
     if (dice_.percent(40)) return;
   }
-  calls_.register_region(site, slot, old && dice_.percent(60) ? old->plan : plan_region(site));
+  register_region(site, slot, old && dice_.percent(60) ? old->plan : plan_region(site));
 }
 
 void Program::change_region(size_t site, size_t slot) {
@@ -127,6 +143,7 @@ void Program::change_region(size_t site, size_t slot) {
   if ((changes & IBV_REREG_MR_CHANGE_ACCESS) != 0) {
     plan.access = plan.access != kAllAccess ? kAllAccess : dice_.among<unsigned>({0, 1, 3, 4, 5, 7, 9, 11, 13});
   }
+  unprotect(site, plan.span(), kReadWrite);
   calls_.reregister_region(site, slot, plan, changes);
 }
 
@@ -141,12 +158,12 @@ void Program::provide(const Need& need) {
   const size_t slot = dice_.below(kRegionsPerSite);
   if (regions[slot] && is_awaited(need.site, slot, false)) return;
   free_windows(need.site, &Binding::region, slot);
-  if (regions[slot]) calls_.deregister_region(need.site, slot);
+  if (regions[slot]) deregister(need.site, slot);
   RegionPlan plan;
   while (plan.length <= memory_ / 4) plan = plan_region(need.site);
   plan.domain = need.domain;
   plan.access = kAllAccess;
-  calls_.register_region(need.site, slot, plan);
+  register_region(need.site, slot, plan);
 }
 
 bool Program::is_idle(size_t slot) const {
@@ -487,6 +504,9 @@ void Program::post(size_t slot, Chain& chain, PostApi api) {
   for (const Work& work : chain.works()) {
     if (is_fetch(work.opcode)) far_sources.push_back(work.remote);
     if (!is_fetch(work.opcode)) sources.insert(sources.end(), work.buffers().begin(), work.buffers().end());
+    for (const Span& span : work.buffers()) {
+      if (work.is_inline()) unprotect(qp.plan.site, span, PROT_READ);
+    }
     if (!consumes_receive(work.opcode)) continue;
     const uint32_t needed = (is_send(work.opcode) ? work.length() : 0) + (qp.plan.type == IBV_QPT_UD ? kGrh : 0);
     if (posted == 0) lengths.push_back(needed != 0 && errs() ? needed - 1 : needed + dice_.among({0, 0, 1, 100}));
@@ -503,12 +523,14 @@ void Program::post(size_t slot, Chain& chain, PostApi api) {
     work.immediate = dice_.between(1, ~0U);
     work.compare_add = dice_.word();
     work.swap = dice_.word();
-    if (is_atomic(work.opcode) && dice_.percent(60)) {
-      std::memcpy(&work.compare_add, &calls_.shadow(far_site).bytes[work.remote.offset], kWord);
-    }
+    if (is_atomic(work.opcode) && dice_.percent(60)) work.compare_add = model_.word_at(far_site, work.remote);
   }
   make_room(qp.plan.site, qp.plan.send_cq, chain.count);
-  calls_.post_sends(slot, chain, api);
+  if (far_site != qp.plan.site && can_stop(far_site) && dice_.percent(is_send(chain.all[0].opcode) ? 3 : 12)) {
+    post_to_stopped(slot, chain, api);
+  } else {
+    calls_.post_sends(slot, chain, api);
+  }
   last_sends_[slot] = chain.works().back();
   if (!qp.unfinished.empty() && dice_.percent(60)) receive(target, lengths);
 }
@@ -585,17 +607,18 @@ void Program::repeat_after_a_change(size_t slot) {
   const Work work = last_sends_[slot].value();
   const size_t site = model_.qps[slot].plan.site;
   const size_t far_site = model_.qps[work.target].plan.site;
-  const uint32_t far_key =
-      is_send(work.opcode) ? last_receives_[work.target].value_or(Work()).spans[0].key : work.remote.key;
+  const Span far_span = is_send(work.opcode) ? last_receives_[work.target].value_or(Work()).spans[0] : work.remote;
   const uint32_t roll = dice_.below(100);
   const std::optional<size_t> near = region_with(site, work.spans[0].key);
-  const std::optional<size_t> far = region_with(far_site, far_key);
+  const std::optional<size_t> far = region_with(far_site, far_span.key);
   const bool can_turn = model_.qps[slot].plan.type == IBV_QPT_RC && !work.is_inline() &&
                         (work.opcode == IBV_WR_RDMA_WRITE || work.opcode == IBV_WR_RDMA_READ);
   const auto lacks_a_right = [&](size_t where, std::optional<size_t> region) {
     return region && model_.hosts[where].regions[*region]->plan.access != kAllAccess;
   };
-  if (can_turn && (lacks_a_right(site, near) || lacks_a_right(far_site, far)) && dice_.percent(40)) {
+  if (dice_.percent(2 * paging_percent_)) {
+    dice_.percent(60) ? change_pages(far_site, far_span) : change_pages(site, work.spans[0]);
+  } else if (can_turn && (lacks_a_right(site, near) || lacks_a_right(far_site, far)) && dice_.percent(40)) {
     // The same keys then need other rights.
     last_sends_[slot]->opcode = work.opcode == IBV_WR_RDMA_READ ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
   } else if (far >= kType1Window && work.target == model_.qps[slot].peer) {

@@ -33,9 +33,18 @@ class Program {
   RegionPlan plan_region(size_t site);
   std::optional<size_t> region_with(size_t site, uint32_t key) const;
   bool is_awaited(size_t site, size_t slot, bool also_by_peers) const;
+  void deregister(size_t site, size_t slot);
+  void register_region(size_t site, size_t slot, const RegionPlan& plan);
   void replace_region(size_t site, size_t slot);
   void change_region(size_t site, size_t slot);
   void provide(const Need& need);
+
+  void change_pages(size_t site, const Span& span);
+  void change_any_pages(size_t site);
+  void unprotect(size_t site, const Span& span, int needed);
+  void fork(size_t site);
+  bool can_stop(size_t site) const;
+  void post_to_stopped(size_t slot, const Chain& chain, PostApi api);
 
   bool is_idle(size_t slot) const;
   void bind_window(size_t slot, size_t window);
@@ -74,12 +83,14 @@ class Program {
   Dice dice_;
   uint32_t memory_;
   uint32_t errors_per_thousand_;
+  uint32_t paging_percent_;  // Pages that were changed take slower paths, so some programs change few or none.
   Lockstep calls_;
   Model& model_;
   uint64_t serial_ = 0;
   uint32_t reuse_percent_ = 10;  // Of receives, that have the buffers of the one before.
   std::array<std::vector<Span>, kSites> reserved_;
   std::array<std::vector<Model::Region>, kSites> deregistered_;
+  std::array<std::vector<PageChange>, kSites> to_undo_;
   std::array<std::optional<Work>, kQps> last_sends_;
   std::array<std::optional<Work>, kQps> last_receives_;
 };

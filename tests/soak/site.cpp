@@ -1,9 +1,12 @@
 #include "soak/site.h"
 
+#include <sys/wait.h>
+
 #include <algorithm>
+#include <csignal>
+#include <iostream>
 #include <vector>
 
-#include "soak/comparison.h"
 #include "soak/mismatch.h"
 #include "support/wr_calls.h"
 
@@ -34,13 +37,37 @@ Posted post_linked(std::vector<Wr>& wrs, Post post) {
   return {error, error == 0 ? wrs.size() : static_cast<size_t>(refused - wrs.data())};
 }
 
+// With objects of its own, from the first half of its memory to the second.
+void write_to_self(uint8_t* memory) {
+  const Owned<ibv_context> context = open_device();
+  const Owned<ibv_pd> domain = alloc_pd(context.get());
+  const Owned<ibv_cq> cq = create_cq(context.get(), 1);
+  must(mprotect(memory, 4 * kPage, kReadWrite), "mprotect");
+  const Region region(domain.get(), {memory, 4 * kPage}, 0);
+  QueuePair qp(domain.get(), {.send_cq = cq.get(), .recv_cq = cq.get(), .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC});
+  qp.connect(qp.address());
+  const Piece source{0, 2 * kPage, 1};
+  insist(qp.execute({IBV_WR_RDMA_WRITE, {region.put(source)}, region.remote() + source.length}) == IBV_WC_SUCCESS &&
+             region.holds({source, {source.length, source.length, source.seed}}),
+         "its own WRITE went wrong");
+}
+
+[[noreturn]] void live_as_child(const SiteMemory& memory, bool uses_verbs) try {
+  memory.compare();
+  if (uses_verbs) write_to_self(memory.data());
+  memory.wreck();
+  _exit(0);
+} catch (const std::exception& error) {
+  std::cerr << "in the forked child: " << error.what() << '\n';
+  _exit(1);
+}
+
 }  // namespace
 
 Site::Site(ibv_context* context, Board& board, size_t number, size_t memory, const ibv_srq_attr& srq)
     : context_(context),
       board_(board),
-      shadow_(board.shadows.at(number)),
-      memory_(memory),
+      memory_(board.shadows.at(number), number, memory),
       domains_{alloc_pd(context), alloc_pd(context)},
       channel_(own(ibv_create_comp_channel(context), "ibv_create_comp_channel")),
       side_cq_(create_cq(context, 1)),
@@ -51,8 +78,16 @@ Site::Site(ibv_context* context, Board& board, size_t number, size_t memory, con
   set_nonblocking(channel_->fd);
 }
 
-void Site::store(const Span& span) {
-  std::memcpy(memory_.data() + span.offset, &shadow_.bytes[span.offset], span.length);
+void Site::fork_a_child(bool uses_verbs) const {
+  const pid_t child = fork();
+  if (child < 0) fail(errno, "fork");
+  if (child == 0) live_as_child(memory_, uses_verbs);
+  int status = -1;
+  if (!eventually([&] { return waitpid(child, &status, WNOHANG) == child; })) {
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+  }
+  insist(status == 0, "the forked child ", status == -1 ? "hangs" : sentence("ended with status ", status));
 }
 
 Keys Site::register_region(size_t slot, const RegionPlan& plan) {
@@ -205,13 +240,6 @@ void Site::await(const std::array<Standing, kQps>& standings) const {
     insist(arrived, "QP ", slot, " is in state ", seen.qp_state, " at PSN ", seen.sq_psn, ", not in state ", due.state,
            " at PSN ", due.next_psn);
   }
-}
-
-void Site::compare_memory() const {
-  const size_t at = first_difference(memory_.data(), shadow_.bytes.data(), shadow_.undefined.data(), memory_.size());
-  if (at == memory_.size()) return;
-  insist(false, "byte ", at, " of site ", &shadow_ - board_.shadows.data(), " is ", int{memory_.data()[at]}, ", not ",
-         int{shadow_.bytes[at]});
 }
 
 void Site::take_events(std::array<bool, kCqsPerSite> due) const {

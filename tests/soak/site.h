@@ -5,7 +5,7 @@
 #include <optional>
 #include <tuple>
 
-#include "soak/board.h"
+#include "soak/site_memory.h"
 #include "support/wait.h"
 
 namespace softhca::test {
@@ -17,8 +17,9 @@ class Site {
   Site(ibv_context* context, Board& board, size_t number, size_t memory, const ibv_srq_attr& srq);
 
   uint64_t base() const { return reinterpret_cast<uintptr_t>(memory_.data()); }
-  // Stores what the shadow has there.
-  void store(const Span& span);
+  const SiteMemory& memory() const { return memory_; }
+  // The child checks its copy of the memory, and wrecks it. Throws if the child fails.
+  void fork_a_child(bool uses_verbs) const;
 
   Keys register_region(size_t slot, const RegionPlan& plan);
   Keys reregister_region(size_t slot, const RegionPlan& plan, int changes);
@@ -43,7 +44,6 @@ class Site {
 
   // These throw if the site is not as it should be.
   void await(const std::array<Standing, kQps>& standings) const;
-  void compare_memory() const;
   void take_events(std::array<bool, kCqsPerSite> due) const;
 
   // A connection of its own to another site. A round trip on it overtakes no packet in either direction.
@@ -55,8 +55,7 @@ class Site {
 
   ibv_context* context_;
   Board& board_;
-  const Shadow& shadow_;
-  Pages memory_;
+  SiteMemory memory_;
   std::array<Owned<ibv_pd>, kDomainsPerSite> domains_;
   Owned<ibv_comp_channel> channel_;
   ibv_cq_ex* extended_cq_ = nullptr;  // The last of `cqs_`.

@@ -48,6 +48,12 @@ struct Numbered {
 
 bool is_on_wire() { return std::getenv("SOFTHCA_NETDEV") != nullptr; }
 
+ibv_sge sge_for(const ibv_mr& region, std::span<uint8_t> bytes) {
+  return sge_of(region, bytes.data() - static_cast<uint8_t*>(region.addr), bytes.size());
+}
+
+Remote remote_for(const ibv_mr& region, std::span<uint8_t> bytes) { return {sge_for(region, bytes).addr, region.rkey}; }
+
 void wipe(std::span<uint8_t> bytes) { std::memset(bytes.data(), 0, bytes.size()); }
 
 }  // namespace
@@ -80,12 +86,6 @@ std::span<uint8_t> Talker::carve(size_t size) {
   return memory_.bytes().subspan(start, size);
 }
 
-ibv_sge Talker::sge_for(std::span<uint8_t> bytes) const {
-  return sge_of(*mr_, bytes.data() - memory_.data(), bytes.size());
-}
-
-Remote Talker::remote_for(std::span<uint8_t> bytes) const { return remote_of(*mr_) + (bytes.data() - memory_.data()); }
-
 QueuePair Talker::make_qp(ibv_qp_type type) const {
   return {pd_.get(),
           {.send_cq = send_cq_.get(),
@@ -98,11 +98,15 @@ QueuePair Talker::make_qp(ibv_qp_type type) const {
 Talker::Card Talker::open_link(size_t number) {
   const std::span<uint8_t> bytes = link_memory_.at(number);
   insist(first_not_zero(bytes.data(), bytes.size()) == bytes.size(), "a byte arrived after its QP was destroyed");
-  const Link& link =
-      links_[number].emplace(Link{bytes.first(kPatternBytes), bytes.subspan(kPatternBytes, kWindow * kLongestMessage),
-                                  bytes.last(sizeof(uint64_t)), nullptr, make_qp(IBV_QPT_RC), make_qp(IBV_QPT_UC)});
-  return {link.reliable.address(), link.unreliable.address(), datagram_.address(),
-          remote_for(pattern_),    remote_for(link.mirror),   remote_for(link.counter)};
+  const Link& link = links_[number].emplace(Link{
+      bytes.first(kPatternBytes), bytes.subspan(kPatternBytes, kWindow * kLongestMessage), bytes.last(sizeof(uint64_t)),
+      register_memory(pd_.get(), bytes), nullptr, make_qp(IBV_QPT_RC), make_qp(IBV_QPT_UC)});
+  return {link.reliable.address(),
+          link.unreliable.address(),
+          datagram_.address(),
+          remote_for(*mr_, pattern_),
+          remote_for(*link.region, link.mirror),
+          remote_for(*link.region, link.counter)};
 }
 
 void Talker::connect(size_t number, const Card& peer, const Path& path) {
@@ -129,7 +133,7 @@ void Talker::hang_up(size_t number) {
 void Talker::post_receive(size_t buffer) {
   Buffer& posted = buffers_[buffer];
   posted.posted_at = ++receives_posted_;
-  ibv_sge sge = sge_for(posted.bytes);
+  ibv_sge sge = sge_for(*mr_, posted.bytes);
   ibv_recv_wr wr{buffer, nullptr, &sge, 1};
   ibv_recv_wr* bad = nullptr;
   must(posted.qp == nullptr ? ibv_post_srq_recv(srq_.get(), &wr, &bad) : ibv_post_recv(posted.qp, &wr, &bad),
@@ -141,8 +145,8 @@ void Talker::post_next(const Link& link, const QueuePair& qp, Flow& flow) {
   const uint32_t number = flow.posted++;
   const Numbered message(qp.get()->qp_type, number);
   const bool fetches = message.opcode == IBV_WR_RDMA_READ || is_atomic(message.opcode);
-  ibv_sge sge = sge_for(fetches ? link.sinks.subspan(number % kWindow * kLongestMessage, message.length)
-                                : pattern_.subspan(message.offset, message.length));
+  ibv_sge sge = fetches ? sge_for(*link.region, link.sinks.subspan(number % kWindow * kLongestMessage, message.length))
+                        : sge_for(*mr_, pattern_.subspan(message.offset, message.length));
   ibv_send_wr wr{.wr_id = number, .sg_list = &sge, .num_sge = 1, .opcode = message.opcode};
   if (number % 4 != 0) wr.send_flags |= IBV_SEND_SIGNALED;
   if (!fetches && message.length <= kInlineBytes && number % 3 == 0) wr.send_flags |= IBV_SEND_INLINE;
@@ -313,6 +317,17 @@ void Talker::check_mirror(const Link& link) const {
   insist(has_intact_pattern(), "the memory that peers only read has changed");
 }
 
+void Talker::await_shared_receives() {
+  const uint32_t datagrams = datagram_flow_.posted;
+  const uint64_t receives = receives_posted_;
+  const auto is_back = [&](const Buffer& buffer) { return buffer.posted_at > receives; };
+  talk_until(
+      [&] {
+        return datagram_flow_.completed >= datagrams && std::all_of(&buffers_[0], &buffers_[2 * kReceives], is_back);
+      },
+      "the shared receives to come back");
+}
+
 uint64_t Talker::bury(size_t number) {
   Link& link = links_.at(number).value();
   const auto is_idle = [](const Flow& flow) {
@@ -325,20 +340,46 @@ uint64_t Talker::bury(size_t number) {
       },
       "the requests to a dead peer to end");
   link.is_connected = false;
-  const uint32_t datagrams = datagram_flow_.posted;
-  const uint64_t receives = receives_posted_;
   // The QP's last receive is flushed, and so goes back to the SRQ, before the QP is destroyed.
-  const auto is_back = [&](const Buffer& buffer) { return buffer.posted_at > receives; };
-  talk_until(
-      [&] {
-        return datagram_flow_.completed >= datagrams && std::all_of(&buffers_[0], &buffers_[2 * kReceives], is_back);
-      },
-      "the shared receives to come back");
+  await_shared_receives();
   check_mirror(link);
   const uint64_t carried = link.reliable_flow.completed + link.reliable_flow.next_arrival;
   links_[number].reset();
   wipe(link_memory_[number]);
   return carried;
+}
+
+uint64_t Talker::cut(size_t number) {
+  Link& link = links_.at(number).value();
+  const uint64_t carried = link.reliable_flow.completed + link.reliable_flow.next_arrival;
+  // So that the other link keeps some of the shared receives.
+  poll(recv_cq_.get(), &Talker::take_receive);
+  check_mirror(link);
+  cut_route_ = std::move(link.route);
+  links_[number].reset();
+  wipe(link_memory_[number]);
+
+  // An SRQ's receives are taken in order, so one that later ones have overtaken went with the QP.
+  const uint64_t receives = receives_posted_;
+  for (size_t other = 0; other < kLinks; ++other) {
+    if (links_[other]) exchange(other, 6 * kReceives);
+  }
+  for (size_t buffer = 0; buffer < kReceives; ++buffer) {
+    if (buffers_[buffer].posted_at <= receives) cut_buffers_.push_back(buffer);
+  }
+  for (size_t i = 0; i < kReceives; ++i) cut_buffers_.push_back((2 + number) * kReceives + i);
+  for (const size_t buffer : cut_buffers_) wipe(buffers_[buffer].bytes);
+  return carried;
+}
+
+void Talker::recover_from_cut(size_t number) {
+  insist(all_zero(link_memory_.at(number)), "a byte arrived after its region was deregistered");
+  for (const size_t buffer : std::exchange(cut_buffers_, {})) {
+    insist(all_zero(buffers_[buffer].bytes), "a byte reached a receive after its QP was destroyed");
+    if (buffer < kReceives) post_receive(buffer);
+  }
+  await_shared_receives();
+  cut_route_.reset();
 }
 
 bool Talker::has_intact_pattern() const { return matches(pattern_, kPatternSeed); }

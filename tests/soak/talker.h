@@ -46,6 +46,11 @@ class Talker {
   // requests it had carried.
   uint64_t bury(size_t number);
 
+  // Destroys the link's QPs and deregisters its memory, whatever its stopped peer was doing. Returns as `bury` does.
+  uint64_t cut(size_t number);
+  // Once that peer has gone on and left: it must have touched nothing, and every shared receive must come back.
+  void recover_from_cut(size_t number);
+
   uint64_t completions() const { return completions_; }
   bool has_intact_pattern() const;
   // For a forked child, whose stores its parent must not see.
@@ -65,6 +70,7 @@ class Talker {
     std::span<uint8_t> mirror;  // A WRITE puts part of the pattern in the same place here.
     std::span<uint8_t> sinks;
     std::span<uint8_t> counter;
+    Owned<ibv_mr> region;  // Of those three.
     Owned<ibv_ah> route;
     QueuePair reliable;
     QueuePair unreliable;
@@ -87,8 +93,6 @@ class Talker {
   };
 
   std::span<uint8_t> carve(size_t size);
-  ibv_sge sge_for(std::span<uint8_t> bytes) const;
-  Remote remote_for(std::span<uint8_t> bytes) const;
   QueuePair make_qp(ibv_qp_type type) const;
   void post_receive(size_t buffer);
   void post_next(const Link& link, const QueuePair& qp, Flow& flow);
@@ -99,6 +103,7 @@ class Talker {
   void take_receive(const ibv_wc& completion);
   void check_and_wipe(std::span<uint8_t> bytes, uint32_t offset, const char* what) const;
   void check_mirror(const Link& link) const;
+  void await_shared_receives();
   void make_a_control_call();
   void take_event() const;
 
@@ -118,6 +123,8 @@ class Talker {
   QueuePair datagram_;
   Flow datagram_flow_;
   std::array<std::optional<Link>, kLinks> links_;
+  Owned<ibv_ah> cut_route_;          // Datagrams may still be waiting to take it.
+  std::vector<size_t> cut_buffers_;  // Receives that went with the QPs of a link that was cut.
   uint64_t receives_posted_ = 0;
   uint64_t completions_ = 0;
   bool makes_control_calls_ = false;
