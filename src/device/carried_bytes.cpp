@@ -61,7 +61,8 @@ void CarriedBytes::outlast(uint32_t lkey) {
 
 void CarriedBytes::watch_buffer(Held& held) {
   const Access access = check_access(own_, KeyUse::kCarried, held.pd_, IBV_ACCESS_LOCAL_WRITE, held.sink_);
-  if (access.cause != Cause::kNone || access.place.pinned->reach == Reach::kIndirect) return;
+  if (access.cause != Cause::kNone) return;
+  if (access.place.pinned->reach == Reach::kIndirect && !Pins::is_in_place(access.place, held.sink_.length)) return;
   held.buffer_.emplace(os::Range{access.place.address, access.place.address + held.sink_.length}, false);
   if (!held.buffer_->read(held.before_.data())) held.buffer_.reset();
 }

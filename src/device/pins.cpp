@@ -188,6 +188,16 @@ const PinState& Pins::pin_of(Place place) {
   return *by_record_.at(place.pinned);
 }
 
+bool Pins::is_in_place(Place place, size_t length) {
+  Pins& pins = own();
+  const PinState& pin = pins.pin_of(place);
+  const Lock lock(pins, pin);
+  uintptr_t expected = place.address;
+  return for_each_stretch(pin, {expected, expected + length}, [&](uintptr_t address, size_t part) {
+    return address == std::exchange(expected, expected + part);
+  });
+}
+
 Moved Pins::move(Direction direction, Place place, Spans spans, bool ends_message, const os::OwnMemory& memory) {
   Pins& pins = own();
   const PinState& pin = pins.pin_of(place);

@@ -57,6 +57,8 @@ class Pins {
   // As Host's two, for a region whose reach is not direct.
   static Moved move(Direction direction, Place place, Spans spans, bool ends_message, const os::OwnMemory& memory);
   static Moved apply(Place place, const Operation& atomic, uint64_t& original, const os::OwnMemory& memory);
+  // Whether those bytes of a region are still what the program has at their address.
+  static bool is_in_place(Place place, size_t length);
 
   // For the checker: those bytes of a region are no longer what the program has at their address.
   static inline std::atomic<void (*)(uint32_t lkey, os::Range bytes)> on_displaced{nullptr};
