@@ -63,6 +63,24 @@ std::vector<sock_filter> steering_program(const std::map<uint8_t, uint8_t>& plac
   return program;
 }
 
+// If one lane alone has not answered, it has the place that is left. Otherwise a neighbour would have to pass on all
+// that is sent to a stopped process, and its own packets would wait behind that.
+std::map<uint8_t, uint8_t> with_last_place(std::map<uint8_t, uint8_t> places, std::bitset<256> silent) {
+  const size_t count = silent.count();
+  std::bitset<256> answered;
+  for (const auto& [lane, place] : places) {
+    silent.reset(lane);
+    answered.set(place);
+  }
+  if (silent.count() != 1 || answered.count() + 1 != count) return places;
+  uint8_t lane = 0;
+  uint8_t place = 0;
+  while (!silent[lane]) ++lane;
+  while (answered[place]) ++place;
+  places.emplace(lane, place);
+  return places;
+}
+
 }  // namespace
 
 Lanes::Lanes(const adapter::Netdev& netdev, device::WireCounters& counters)
@@ -147,7 +165,7 @@ void Lanes::steer() {
   steer_at_ = os::kNever;
   // What has no known place comes here, since this process is known to run.
   std::vector<sock_filter> program =
-      steering_program(places_, taken_.count(), places_.contains(own_) ? places_.at(own_) : 0);
+      steering_program(with_last_place(places_, taken_), taken_.count(), places_.contains(own_) ? places_.at(own_) : 0);
   const sock_fprog whole{static_cast<uint16_t>(program.size()), program.data()};
   // Without it every packet still arrives, by way of a neighbour.
   setsockopt(shared_.get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &whole, sizeof whole);
