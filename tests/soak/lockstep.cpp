@@ -207,8 +207,7 @@ void Lockstep::reregister_region(size_t site, size_t slot, const RegionPlan& pla
   note("re-register region ", slot, " of site ", site, ": ", plan.length, " at ", plan.offset, ", domain ", plan.domain,
        ", access ", plan.access);
   const Keys keys = stage_.at(site, [=](Site& here) { return here.reregister_region(slot, plan, changes); });
-  model_.deregister(site, slot);
-  model_.register_region(site, slot, plan, keys);
+  model_.reregister(site, slot, plan, keys, (changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0);
   settle();
 }
 

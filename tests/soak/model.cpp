@@ -196,6 +196,13 @@ void Model::register_region(size_t site, size_t slot, const RegionPlan& plan, co
   hosts[site].pins.at(slot) = hosts[site].memory.pin(plan.span());
 }
 
+void Model::reregister(size_t site, size_t slot, const RegionPlan& plan, const Keys& keys, bool takes_new_pages) {
+  const std::shared_ptr<MemoryModel::Pin> old = hosts[site].pins.at(slot);
+  deregister(site, slot);
+  register_region(site, slot, plan, keys);
+  if (!takes_new_pages) hosts[site].pins[slot] = old;
+}
+
 void Model::run_locally(size_t slot, uint64_t id, ibv_wc_opcode opcode) {
   ibv_wc wc{id, IBV_WC_SUCCESS, opcode};
   wc.qp_num = qps[slot].address.qp_num;

@@ -100,6 +100,7 @@ class Model {
   void poll(size_t site, size_t cq, const ibv_wc& seen);
   void move(size_t slot, ibv_qp_state state);
   void register_region(size_t site, size_t slot, const RegionPlan& plan, const Keys& keys);
+  void reregister(size_t site, size_t slot, const RegionPlan& plan, const Keys& keys, bool takes_new_pages);
   // Returns the buffers that small SENDs have yet to reach.
   std::vector<Span> deregister(size_t site, size_t slot);
   // For a call that may empty the site's CQs' rings.
