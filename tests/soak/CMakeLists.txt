@@ -1,8 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
 add_test_program(soak THREADS
-  SOURCES comparison.cpp fates.cpp holdings.cpp lockstep.cpp memory_model.cpp model.cpp model_landing.cpp program.cpp
-    program_process.cpp programs.cpp site.cpp site_memory.cpp talker.cpp
+  SOURCES comparison.cpp fates.cpp held_copy.cpp holdings.cpp lockstep.cpp memory_model.cpp model.cpp model_landing.cpp
+    program.cpp program_process.cpp programs.cpp site.cpp site_memory.cpp talker.cpp
   LIBRARIES softhca_test_support nlohmann_json::nlohmann_json)
 # It reads all memory after every call.
 set_source_files_properties(comparison.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <thread>
 
+#include "soak/held_copy.h"
 #include "soak/holdings.h"
 #include "soak/mismatch.h"
 #include "soak/talker.h"
@@ -164,8 +165,11 @@ class Survivors {
 
     start_talking();
     const auto life = victim.start([=, its_seed = dice.word()] { live_until(fate, its_seed, leaves); });
+    std::optional<HeldCopy> held;
     if (is_stop) {
       await_change(victim, CLD_STOPPED);
+      if (fate == Fate::kStopAndCut && intended_tier() == 2 && held.emplace(victim.pid()).is_about_to_write())
+        ++copies_held;
       if (!makes_control_calls || !waits_for_stopped_peers()) in_turn([] { talker->exchange(kLiveLink, 300); });
       std::this_thread::sleep_for(std::chrono::microseconds(dice.below(1000)));
     }
@@ -173,6 +177,7 @@ class Survivors {
     if (fate == Fate::kStopAndCut) {
       for (size_t i = 0; i < peers_.size(); ++i) carried += interrupt(i).run([] { return talker->cut(kVictimLink); });
       start_talking();
+      held.reset();
       victim.resume();
       life.stop();
       victim.run([] { dismiss_talker(); });
@@ -207,6 +212,8 @@ class Survivors {
     for (Peer& peer : peers_) peer.run([] { dismiss_talker(); });
     await_holdings(empty_);
   }
+
+  uint64_t copies_held = 0;
 
  private:
   static constexpr auto kTalk = [] { talker->talk_until(asked_to_stop, "the next task"); };
@@ -292,6 +299,7 @@ void run_rounds(const char* part, const std::vector<Fate>& fates, uint64_t usual
   }
   uint64_t round = 0;
   uint64_t carried = 0;
+  uint64_t held = 0;
   try {
     for (size_t i = 0; i < wrappers.size(); ++i) {
       Survivors survivors(wrappers[i]);
@@ -299,12 +307,14 @@ void run_rounds(const char* part, const std::vector<Fate>& fates, uint64_t usual
         carried += survivors.outlive(fates[round % fates.size()], first_seed() + round);
       }
       survivors.finish();
+      held += survivors.copies_held;
     }
   } catch (const std::exception& error) {
     ADD_FAILURE() << error.what();
   }
   EXPECT_GT(carried, 0U);
   std::cout << round << " victims, whose links carried " << carried << " RC requests\n";
+  if (held != 0) std::cout << held << " were held just before a copy\n";
   if (testing::Test::HasFailure())
     std::cout << "To repeat it: " << command_to_repeat(part, first_seed(), rounds) << '\n';
 }
