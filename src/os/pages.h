@@ -42,6 +42,15 @@ inline void order_stores() {
 #endif
 }
 
+// The same for loads.
+inline void order_loads() {
+#if defined(__x86_64__) || defined(__SANITIZE_THREAD__)
+  std::atomic_signal_fence(std::memory_order_acquire);
+#else
+  std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+}
+
 // Whether process_vm_writev and process_vm_readv move an aligned word of that many bytes with one access.
 bool kernel_copies_whole(size_t bytes);
 
