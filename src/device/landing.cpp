@@ -1,6 +1,7 @@
 #include "device/landing.h"
 
 #include "device/receive_ring.h"
+#include "os/pages.h"
 
 namespace softhca::device {
 namespace {
@@ -32,6 +33,9 @@ bool land_all(Host& host, FoundQp found, const Agent& agent) {
     if (!cell || !cell->cqe->is_receive() || cell->cqe->qp_index != qp.index || cell->cqe->carried_length == 0 ||
         cell->cqe->generation != found.generation)
       continue;
+    // A cell that was being overwritten may have looked like one of this QP's. The fence keeps those reads before this.
+    os::order_loads();
+    if (cq.polled > position) continue;
     if (!land_one(host, qp, *cell, agent)) return false;
     for (uint64_t known = qp.carried_landed;
          known <= position && !qp.carried_landed.compare_exchange_weak(known, position + 1);) {
