@@ -33,6 +33,11 @@ bool CarriedBytes::Held::place() {
   return true;
 }
 
+std::optional<bool> CarriedBytes::Held::place_if_registered() {
+  const std::lock_guard lock(all_.held_mutex_);
+  return entry_ ? std::optional(all_.place(pd_, sink_, bytes_.data())) : std::nullopt;
+}
+
 void CarriedBytes::add(uint32_t index, CompletionQueue& cq) {
   const std::lock_guard lock(cqs_mutex_);
   if (index >= cqs_.size()) cqs_.resize(index + 1);

@@ -29,6 +29,8 @@ class CarriedBytes {
 
     // False if the buffer is at fault.
     bool place();
+    // The same, without a poll. It does nothing once the region has gone, and the buffer is the program's again.
+    std::optional<bool> place_if_registered();
 
    private:
     friend CarriedBytes;

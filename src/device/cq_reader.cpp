@@ -150,18 +150,17 @@ void CqReader::consume(const Completion& completion) {
   if (completion.queue != nullptr) completion.queue->retire(completion.wqe);
 }
 
-void CqReader::place_held(Collected& collected) {
-  if (const Held bytes = std::move(collected.bytes); !bytes->place())
-    fail_receive(collected.completion.qp_index, collected.completion.wc);
+void CqReader::uncount(Collected& collected) {
+  if (std::exchange(collected.is_counted, false)) --attached_.at(collected.completion.qp_index).record->carried_held;
 }
 
 [[gnu::noinline]] Completion CqReader::take_collected(bool is_polled) {
   auto oldest = backlog_.extract(backlog_.begin());
   Collected& collected = oldest.mapped();
   const uint32_t qp_index = collected.completion.qp_index;
-  const bool is_counted = backlog_by_qp_.erase({qp_index, oldest.key()}) != 0 && collected.bytes;
-  if (is_polled && collected.bytes) place_held(collected);
-  if (is_counted) --attached_.at(qp_index).record->carried_held;
+  backlog_by_qp_.erase({qp_index, oldest.key()});
+  if (is_polled && collected.bytes && !collected.bytes->place()) fail_receive(qp_index, collected.completion.wc);
+  uncount(collected);
   return collected.completion;
 }
 
@@ -219,6 +218,7 @@ void CqReader::note_peak(uint32_t taken) {
   for (Collected next{}; read(next.completion, next.completion.wc, &next.bytes); next = {}) {
     Completion& completion = next.completion;
     if (frees_on_finish_) std::exchange(completion.queue, nullptr)->retire(completion.wqe);
+    next.is_counted = next.bytes != nullptr;
     backlog_by_qp_.emplace(completion.qp_index, position_);
     backlog_.emplace_hint(backlog_.end(), position_, std::move(next));
   }
@@ -230,7 +230,7 @@ void CqReader::purge(uint32_t qp_index) {
   for (auto own = backlog_by_qp_.lower_bound({qp_index, 0}); own != backlog_by_qp_.end() && own->first == qp_index;
        own = backlog_by_qp_.erase(own)) {
     const auto collected = backlog_.find(own->second);
-    if (collected->second.bytes) --attached_.at(qp_index).record->carried_held;
+    uncount(collected->second);
     if (collected->second.completion.queue == nullptr) continue;
     consume(collected->second.completion);
     backlog_.erase(collected);
@@ -249,12 +249,15 @@ void CqReader::land(uint32_t qp_index) {
   QpRecord& qp = *attached_.at(qp_index).record;
   // Newest first to find them, since the older ones may have landed long ago.
   auto own = backlog_by_qp_.lower_bound({qp_index + 1, 0});
-  for (uint32_t left = qp.carried_held; left != 0;) left -= backlog_.at((--own)->second).bytes ? 1 : 0;
+  for (uint32_t left = qp.carried_held; left != 0;) left -= backlog_.at((--own)->second).is_counted ? 1 : 0;
   for (; qp.carried_held != 0; ++own) {
-    if (Collected& collected = backlog_.at(own->second); collected.bytes) {
-      place_held(collected);
-      --qp.carried_held;
+    Collected& collected = backlog_.at(own->second);
+    if (!collected.is_counted) continue;
+    if (const std::optional<bool> is_placed = collected.bytes->place_if_registered()) {
+      collected.bytes.reset();
+      if (!*is_placed) fail_receive(qp_index, collected.completion.wc);
     }
+    uncount(collected);
   }
 }
 

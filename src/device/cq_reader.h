@@ -78,6 +78,7 @@ class CqReader {
   struct Collected {
     Completion completion;
     Held bytes;
+    bool is_counted;  // in its QP's carried_held
   };
 
   // `wc` is the completion's own, or the program's. Carried bytes go to `held`, or without it to their buffer.
@@ -85,7 +86,7 @@ class CqReader {
   // Null for a completion that a stopped responder has added too late.
   const Attachment* find_attachment(const Cqe& cqe);
   bool take_carried(const Attachment& qp, Cell cell, Held* held);
-  void place_held(Collected& collected);
+  void uncount(Collected& collected);
   void fail_receive(uint32_t qp_index, ibv_wc& wc);
   Completion take_collected(bool is_polled);
   int take_with_care(int count, ibv_wc* completions);
