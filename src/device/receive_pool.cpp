@@ -38,11 +38,12 @@ std::optional<uint32_t> ReceivePool::take(FoundQp qp, FoundQp queues, ProcessId 
   // Counted first, so that the owner looks for the WQE if we die with it.
   ResponderField& open = queues.record.open_receives;
   if (!open.update(queues.generation, [](uint32_t count) { return count + 1; })) return std::nullopt;
-  const std::optional<uint32_t> slot = claim(claimed);
+  const std::optional<uint32_t> slot = claim(claimed, qp);
   if (!slot) open.update(queues.generation, [](uint32_t count) { return count - 1; });
   // Sequentially consistent: either we see the generation end, or the owner then sees the claim.
   if (!slot || queues.is_current()) return slot;
-  give_back(*slot, claimed);
+  // A QP's own receives have all ended with that generation, and the owner looks for this one last.
+  if (record_.is_srq) give_back(*slot, claimed);
   return std::nullopt;
 }
 
@@ -54,19 +55,25 @@ std::optional<uint32_t> ReceivePool::take(FoundQp qp, FoundQp queues, ProcessId 
 
 bool ReceivePool::park(uint32_t slot, FoundQp qp, FoundQp queues, ProcessId by) {
   uint64_t own = ReceiveState::claimed(queues, by);
-  if (!state(slot).compare_exchange_strong(own, ReceiveState::claimed(queues, host_.id()))) return true;
+  const uint64_t left = ReceiveState::claimed(queues, host_.id());
+  if (!state(slot).compare_exchange_strong(own, left)) return true;
+  const std::optional<uint32_t> before =
+      qp.record.parked_receive.update(qp.generation, [=](uint32_t parked) { return parked == 0 ? slot + 1 : parked; });
+  // An XRC target has gone on without us, and knows nothing of the SRQ's claims.
+  if (!before && queues.is_current()) give_back(slot, left);
   // Only a sender whose turn was taken from it can find another parked.
-  return qp.record.parked_receive.update(qp.generation,
-                                         [=](uint32_t parked) { return parked == 0 ? slot + 1 : parked; }) == 0U;
+  return before.value_or(0) == 0;
 }
 
-std::optional<uint32_t> ReceivePool::claim(uint64_t claim) {
+std::optional<uint32_t> ReceivePool::claim(uint64_t claim, FoundQp qp) {
   // Acquire, twice: see publish.
   for (uint64_t position = record_.next;;) {
     const uint64_t word = order(position).load(std::memory_order_acquire);
     if (lead(word, position) == 0) {
       const auto slot = static_cast<uint32_t>(word);
       os::require(slot < record_.slots, EIO);
+      // After finding the WQE, so that it is not one that was posted for a later generation.
+      if (!qp.is_current()) return std::nullopt;
       uint64_t posted = ReceiveState::posted(position++);
       if (!state(slot).compare_exchange_strong(posted, claim)) continue;
       record_.next.store(position, std::memory_order_relaxed);

@@ -13,7 +13,7 @@ namespace softhca::device {
 struct ReceiveState {
   static constexpr uint64_t kIdle = 0;
   static constexpr uint64_t kClaimed = uint64_t{1} << 63;
-  // Claimed too late, for a generation of the QP that had ended. The owner posts it again.
+  // Claimed too late, for a generation of the QP that had ended. The owner of an SRQ posts it again.
   static constexpr uint64_t kReturned = kClaimed - 1;
 
   // With the position in it, a stalled responder cannot take a WQE that has been posted again since.
@@ -49,7 +49,7 @@ class ReceivePool {
     return host_.segment().at<std::atomic<uint64_t>>(record_.order +
                                                      (position & record_.order_mask) * sizeof(uint64_t));
   }
-  std::optional<uint32_t> claim(uint64_t claim);
+  std::optional<uint32_t> claim(uint64_t claim, FoundQp qp);
   void give_back(uint32_t slot, uint64_t claim);
   void check_limit(uint64_t position);
   void prefetch(uint64_t position) const;

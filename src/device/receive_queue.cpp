@@ -221,16 +221,18 @@ void ReceiveQueue::end_claimed(QpRecord& qp, CompletionQueue& cq, Ending ending,
     record_->next = record_->posted.load();
     return;
   }
+  const auto end_all_claimed = [&] { end_claimed(qp, cq, ending, [](uint64_t /*state*/) { return true; }); };
   // A message that was left unfinished is the usual case, and needs no search.
-  if (const uint32_t parked = qp.parked_receive.exchange(0);
-      parked != 0 && parked <= record_->slots && qp.open_receives == 1) {
-    end(parked - 1, qp, cq, ending);
-  } else if (qp.open_receives != 0) {
-    end_claimed(qp, cq, ending, [](uint64_t /*state*/) { return true; });
-  }
+  const uint32_t parked = qp.parked_receive.exchange(0);
+  const bool is_only_parked = parked != 0 && parked <= record_->slots && qp.open_receives == 1;
+  const bool must_search = !is_only_parked && qp.open_receives != 0;
+  if (is_only_parked) end(parked - 1, qp, cq, ending);
+  if (must_search) end_all_claimed();
   if (!record_->is_srq) {
     while (const std::optional<TakenWqe> taken = ring_.take({qp}, {qp}, context_.process().id()))
       end(taken->slot, qp, cq, ending);
+    // A responder that was abandoned may have run again, and got to one of those first.
+    if (must_search) end_all_claimed();
   }
   qp.open_receives = 0;
 }
