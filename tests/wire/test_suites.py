@@ -14,6 +14,9 @@ class Conformance(WireTest):
         repeated = ":*ByWr:*WithImm" if os.environ["SANITIZER_RUNTIME"] else ""
         self.suite("conformance", f"-{OF_ONE_HOST}:Threads*{repeated}")
 
+    def test_aligned_words_are_whole(self):
+        self.suite("landing", "AlignedWord.*")
+
 
 class Threads(WireTest):
     def test_posting_and_polling(self):
