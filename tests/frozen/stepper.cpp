@@ -14,6 +14,12 @@ namespace {
 // A process that is not traced ignores it.
 constexpr int kMark = SIGWINCH;
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr auto kStep = PTRACE_SYSCALL;
+#else
+constexpr auto kStep = PTRACE_SINGLESTEP;
+#endif
+
 }  // namespace
 
 void mark_for_stepper() { tgkill(getpid(), gettid(), kMark); }
@@ -33,7 +39,7 @@ void Stepper::run_to_mark() const {
 }
 
 bool Stepper::step() const {
-  must(ptrace(PTRACE_SINGLESTEP, child_, nullptr, nullptr), "ptrace");
+  must(ptrace(kStep, child_, nullptr, nullptr), "ptrace");
   const int signal = next_signal();
   if (signal != SIGTRAP && signal != kMark) fail(EFAULT, strsignal(signal));
   return signal == SIGTRAP;

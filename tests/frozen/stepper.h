@@ -17,6 +17,7 @@ class Stepper {
 
   void run_to_mark() const;
   // Runs one instruction. False if the next mark has been reached instead.
+  // AddressSanitizer adds too many of them, so there it runs to the next start or end of a system call.
   bool step() const;
   // Stops tracing, and leaves the whole process stopped by SIGSTOP at the same instruction.
   void leave_stopped();
