@@ -22,8 +22,8 @@ void LocalLink::forget_dead_peer() {
   if (target_.peer && !outbox_.is_waiting() && !registry_.is_alive(target_.process)) forget_target();
 }
 
-// The status says only "general error", so the cause is printed.
-Reply LocalLink::give_up(const std::exception& failure, uint32_t qp_num) {
+// The status says only "general error", so the cause is printed. Not inline, or `relay` would take in all of it.
+[[gnu::noinline]] Reply LocalLink::give_up(const std::exception& failure, uint32_t qp_num) {
   const QpOwner owner = registry_.find_qp(qp_num);
   // A responder that was stopped may have come back to queues that are gone.
   const bool is_gone = owner.process == 0 || (target_.qp != nullptr && target_.qp->qp_num != qp_num);
