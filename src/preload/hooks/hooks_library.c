@@ -63,19 +63,24 @@ __attribute__((constructor)) static void start(void) {
   pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-EXPORT void free(void* block) {
+static const struct MemoryWatcher* heap_watcher(void) {
   const struct MemoryWatcher* found = watcher();
+  return found != NULL && found->on_free != NULL ? found : NULL;
+}
+
+EXPORT void free(void* block) {
+  const struct MemoryWatcher* found = heap_watcher();
   if (next_free != NULL) found != NULL ? found->on_free(block, next_free) : next_free(block);
 }
 
 EXPORT void* realloc(void* block, size_t size) {
-  const struct MemoryWatcher* found = watcher();
+  const struct MemoryWatcher* found = heap_watcher();
   if (next_realloc == NULL) return NULL;
   return found != NULL ? found->on_realloc(block, size, next_realloc) : next_realloc(block, size);
 }
 
 EXPORT int malloc_trim(size_t pad) {
-  const struct MemoryWatcher* found = watcher();
+  const struct MemoryWatcher* found = heap_watcher();
   return found != NULL ? found->on_trim(pad, next_malloc_trim) : next_malloc_trim(pad);
 }
 

@@ -25,14 +25,10 @@ constexpr MemoryWatcher kWithGlibc{on_mapping_call,
                                    fabric::Adopter::restore_snapshot};
 
 // Other allocators let pages go through the mapping calls.
-constexpr MemoryWatcher kWithAnotherAllocator{
-    on_mapping_call,
-    [](void* block, void (*perform)(void*)) { perform(block); },
-    [](void* block, size_t size, void* (*perform)(void*, size_t)) { return perform(block, size); },
-    [](size_t pad, int (*perform)(size_t)) { return perform(pad); },
-    kWithGlibc.before_fork,
-    kWithGlibc.after_fork_in_parent,
-    kWithGlibc.after_fork_in_child};
+constexpr MemoryWatcher kWithAnotherAllocator{.on_mapping_call = on_mapping_call,
+                                              .before_fork = kWithGlibc.before_fork,
+                                              .after_fork_in_parent = kWithGlibc.after_fork_in_parent,
+                                              .after_fork_in_child = kWithGlibc.after_fork_in_child};
 
 }  // namespace
 

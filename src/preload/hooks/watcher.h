@@ -14,6 +14,7 @@ struct MappingCall {
 // Each of the first four must make the call that it is given.
 struct MemoryWatcher {
   long (*on_mapping_call)(struct MappingCall* call);
+  // These three are null unless the allocator is glibc's.
   void (*on_free)(void* block, void (*perform)(void*));
   void* (*on_realloc)(void* block, size_t size, void* (*perform)(void*, size_t));
   int (*on_trim)(size_t pad, int (*perform)(size_t));
