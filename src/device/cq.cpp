@@ -199,6 +199,7 @@ void CompletionQueue::resize(int wanted) {
   if (profile.cq.resize == adapter::ResizeRule::kUnsupported) notify(&Observer::on_missing_feature, "resizing a CQ");
   const adapter::CqGrant grant = granted(adapter::resize_cq(profile, wanted, 0));
   const auto check_unpolled = [&](uint32_t unpolled) { granted(adapter::resize_cq(profile, wanted, unpolled)); };
+  const std::lock_guard resizing(resize_mutex_);
   if (grant.cqe == record_->granted) {
     const std::lock_guard lock(lock_);
     check_unpolled(reader_.collect());

@@ -97,6 +97,7 @@ class CompletionQueue : public ibv_cq_ex, public Object, private Task {
   RecordTable<CqDirectory>::Entry record_;
 
   ThreadCheck thread_check_;
+  std::mutex resize_mutex_;  // of two resizes at once, one must not leave its ring under the other's size
   os::SpinLock lock_;  // guards the reader: two pollers must not take one completion, nor a resize free their ring
   CqReader reader_;
   uint64_t attached_depth_ = 0;
