@@ -13,7 +13,12 @@ endif()
 
 foreach(tier 1 2 3)
   add_tier_test(NAME conformance.transfers TIER ${tier} PROGRAM conformance FILTER *Transfers.*:Tier.*)
-  add_tier_test(NAME conformance.verbs TIER ${tier} PROGRAM conformance FILTER -*Transfers.*:Threads*)
+  # Under the sanitizers each case takes long to start, and the tiers differ only in how they move bytes.
+  set(verbs -*Transfers.*:Threads*)
+  if(SOFTHCA_SANITIZE AND NOT tier EQUAL 2)
+    set(verbs *Memory*:Atomics.*:Registration.*:Tier.*)
+  endif()
+  add_tier_test(NAME conformance.verbs TIER ${tier} PROGRAM conformance FILTER ${verbs})
   add_tier_test(NAME conformance.threads TIER ${tier} PROGRAM conformance FILTER Threads*:Tier.*
     ADOPT ${adopt_with_threads} LABELS threads)
 endforeach()

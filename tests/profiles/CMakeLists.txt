@@ -7,7 +7,10 @@ target_compile_definitions(profile_tests PRIVATE
   SOFTHCA_COMMAND="$<TARGET_FILE:softhca>" VECTORS_FILE="${CMAKE_CURRENT_SOURCE_DIR}/../adapter/data/vectors.tsv")
 
 # The program has no adapter itself. Each of its cases starts processes under `softhca run`.
-add_test(NAME profiles.sizes COMMAND profile_tests --gtest_brief=1 --gtest_filter=Vectors.*:Plan.*)
+# That is slow under the sanitizers, where tests/adapter runs the same sizes through the rules alone.
+if(NOT SOFTHCA_SANITIZE)
+  add_test(NAME profiles.sizes COMMAND profile_tests --gtest_brief=1 --gtest_filter=Vectors.*:Plan.*)
+endif()
 add_test(NAME profiles.rules COMMAND profile_tests --gtest_brief=1 --gtest_filter=-Vectors.*:Plan.*:Threads.*)
 add_test(NAME profiles.threads COMMAND profile_tests --gtest_brief=1 --gtest_filter=Threads.*)
 set_tests_properties(profiles.threads PROPERTIES LABELS threads)
