@@ -125,7 +125,7 @@ def qp_memory_row(state: str, figure: str) -> Row:
 
 def qp_post_row(which: str, figure: str) -> Row:
     name = f"scale: post and poll, {which} 10,000 QPs"
-    alone = Peer("one QP", job("qps", QPS, "alone_ns"))
+    alone = Peer("one QP", job("qps", QPS, "alone_ns"), has_tiers=True)
     return Row(name, "ns", job("qps", QPS, figure), alone, Goal(at_most=1.2))
 
 
