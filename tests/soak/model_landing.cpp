@@ -37,7 +37,8 @@ void Model::land(Completion& completion) {
 void Model::land_before_access(size_t slot, bool is_certain) {
   Host& host = hosts[qps[slot].plan.site];
   for (Completion& completion : host.cqs[qps[slot].plan.recv_cq].unpolled) {
-    if (completion.qp != slot || !completion.carried) continue;
+    // Only its poll writes a buffer that has been deregistered.
+    if (completion.qp != slot || !completion.carried || completion.carried->left_holding) continue;
     const Carried& carried = *completion.carried;
     is_certain ? land(completion) : host.memory.write(*carried.pin, carried.span, Bytes::unknown(carried.span.length));
   }
