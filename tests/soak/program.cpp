@@ -211,7 +211,9 @@ void Program::invalidate_by_send(size_t slot, uint32_t key) {
   const Model::Qp& qp = model_.qps[slot];
   if (qp.plan.type != IBV_QPT_RC || !is_idle(slot) || !model_.is_connected(slot)) return;
   if (model_.receives_of(qp.peer).posted.empty()) receive(qp.peer, {0});
-  if (model_.receives_of(qp.peer).posted.empty()) return;
+  // Finding a buffer for the receive may have replaced the window's region.
+  const bool is_bound = model_.hosts[model_.qps[qp.peer].plan.site].regions[kType2Window].has_value();
+  if (!is_bound || model_.receives_of(qp.peer).posted.empty()) return;
   Chain chain{{Work{.id = ++serial_, .opcode = IBV_WR_SEND_WITH_INV, .remote = {.key = key}, .target = qp.peer}}, 1};
   make_room(qp.plan.site, qp.plan.send_cq, 1);
   calls_.post_sends(slot, chain, PostApi::kPostSend);
