@@ -2,15 +2,8 @@ add_test_program(starting_tests
   SOURCES forked_cm.cpp forked_verbs.cpp teardown.cpp ../cm/support.cpp
   LIBRARIES softhca_test_support ${RDMACM_LIBRARY})
 
-# add_starting_test(name filter RUN_OPTION...)
-function(add_starting_test name filter)
-  add_test(NAME starting.${name} COMMAND softhca run --isolated ${ARGN} --
-    $<TARGET_FILE:starting_tests> --gtest_brief=1 --gtest_filter=${filter})
-  set_tests_properties(starting.${name} PROPERTIES FAIL_REGULAR_EXPRESSION "\\[  SKIPPED \\];\\[  PASSED  \\] 0 tests")
-endfunction()
-
-add_starting_test(default *)
-add_starting_test(checked *.MovesData*:*.SendsDatagrams*:*.ServesItsParent* --check --adopt auto)
+add_isolated_test(starting_tests starting.default *)
+add_isolated_test(starting_tests starting.checked *.MovesData*:*.SendsDatagrams*:*.ServesItsParent* --check --adopt auto)
 
 add_test_program(starting_notes SOURCES notes.cpp LIBRARIES softhca_device GTest::gtest_main Threads::Threads)
 target_include_directories(starting_notes PRIVATE ${PROJECT_SOURCE_DIR}/src)

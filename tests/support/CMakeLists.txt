@@ -35,6 +35,14 @@ compile_cheaply(softhca_test_support)
 # Filling and comparing patterns is most of what the tests do.
 set_source_files_properties(memory.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
+# add_isolated_test(program name filter RUN_OPTION...)
+# Runs the matching GoogleTest cases under softhca, in a new fabric. A skip is a failure.
+function(add_isolated_test program name filter)
+  add_test(NAME ${name} COMMAND softhca run --isolated ${ARGN} --
+    $<TARGET_FILE:${program}> --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "\\[  SKIPPED \\];\\[  PASSED  \\] 0 tests")
+endfunction()
+
 # add_tier_test(NAME name TIER 1|2|3 PROGRAM target FILTER pattern [ADOPT mode] [REFUSE what] [LABELS label...])
 # Runs the matching GoogleTest cases under softhca, on one memory tier and in a fabric of their own. A skip is a failure.
 function(add_tier_test)
